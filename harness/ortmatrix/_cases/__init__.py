@@ -1,0 +1,1 @@
+"""Where cases come from: files, folders, the hub and the built-in suites."""

@@ -1,0 +1,1 @@
+"""The catalogue of causes, and matching what was seen against it."""

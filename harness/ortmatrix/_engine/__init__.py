@@ -1,0 +1,1 @@
+"""Plans cells, supervises workers, and turns what they saw into results."""

@@ -1,0 +1,234 @@
+"""The records of `results.json`. Their docstrings and descriptions are its published schema."""
+
+from typing import Literal
+
+from pydantic import BaseModel, ConfigDict
+
+from ortmatrix._records.status import Status
+
+FORMAT = 1
+
+
+class Record(BaseModel):
+    """Fields left at their default are not written, which keeps a large run small."""
+
+    # Unknown fields are kept, so that a file from a later release survives `merge` and `report`.
+    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
+
+
+class WorstElement(Record):
+    """The values are text, so that int64, NaN and infinities lose nothing in JSON."""
+
+    index: list[int]
+    actual: str
+    expected: str
+
+
+class ErrorPicture(Record):
+    """Where the error of an output lies, small enough to draw."""
+
+    histogram: dict[str, int] = {}
+    """Elements by the size of their absolute error, in order: `0`, `<1e-6`, ..., `NaN/inf`."""
+    heat_map: list[list[float]] = []
+    """The largest error in each block, as a share of the largest overall. Columns span the last axis."""
+    expected_wave: list[tuple[float, float]] = []
+    """For a waveform: the lowest and highest sample in each stretch."""
+    actual_wave: list[tuple[float, float]] = []
+
+
+class OutputReport(Record):
+    """How one output of one data set compares with what was expected."""
+
+    name: str
+    status: Status
+    message: str = ""
+    actual: str = ""
+    """Its dtype and shape, such as `float32[1, 8]`."""
+    expected: str = ""
+    wrong: int = 0
+    """Elements outside tolerance."""
+    total: int = 0
+    all_zero: bool = False
+    """It holds only zeros, where others were expected."""
+    worst: WorstElement | None = None
+    atol: float | None = None
+    rtol: float | None = None
+    passing_atol: float | None = None
+    """The atol that would have passed, with `rtol` unchanged. Absent when none would."""
+    max_abs: float | None = None
+    rel_l2: float | None = None
+    cosine: float | None = None
+    top1: float | None = None
+    """For logits: the share of rows whose best class is the same."""
+    top5: float | None = None
+    """For logits: the share of each row's five best classes that are the same."""
+    snr_db: float | None = None
+    """For a waveform."""
+    noise_rel_l2: float | None = None
+    """The model's own measured noise, where it was measured."""
+    picture: ErrorPicture | None = None
+
+
+class Fallback(Record):
+    """Nodes of one operator that ran on the CPU instead of the target's provider."""
+
+    operator: str
+    count: int
+    nodes: list[str] = []
+    """The first few names."""
+    reason: str = ""
+
+
+class KnownFailure(Record):
+    """The expectations entry that lists a cell."""
+
+    reason: str
+    link: str = ""
+
+
+class Cell(Record):
+    """One case on one target."""
+
+    case: str
+    target: str
+    status: Status
+    expected: bool
+    """The status is good, or the expectations list it."""
+    message: str
+    """The runtime's own words less C++ signatures and build paths, or one line on what differs."""
+    cause: str | None
+    """An id from the catalogue of causes. Null on a failure means that it was not recognised."""
+    placement: dict[str, int] | None
+    """Nodes by provider, without copy nodes. Null where the runtime does not tell."""
+    error: str = ""
+    """The runtime's full text, where `message` shortens it."""
+    data_set: str = ""
+    """The data set that the status and `outputs` are about, when there are several."""
+    outputs: list[OutputReport] = []
+    """Left out for passing cells of the corpus and the conformance suite."""
+    rel_l2: float | None = None
+    """The largest relative L2 error of any output."""
+    fallbacks: list[Fallback] = []
+    notes: list[str] = []
+    """What a reader must know beside the status."""
+    log: str = ""
+    load_ms: float | None = None
+    run_ms: float | None = None
+    known: KnownFailure | None = None
+    """Set on a listed failure, and on a listed failure that now passes."""
+    fingerprint: str = ""
+    """A hash of all that the result depends on, for `--reuse`."""
+    reused: bool = False
+
+    @property
+    def wholly_on_cpu(self) -> bool:
+        """It asked for another provider, and every node fell back."""
+        counts = self.placement or {}
+        return len(counts) > 1 and 0 < counts.get("cpu", 0) == sum(counts.values())
+
+
+class TargetInfo(Record):
+    target: str
+    runtime: str
+    version: str
+    provider: str
+    options: dict[str, str] = {}
+    requested: str = ""
+    """As it was written, where that differs: `onnxruntime@latest:cpu`."""
+    required: bool = True
+    """False for a built-in preset's target, which may be unavailable without failing the run."""
+    caveat: str = ""
+    """What must be said wherever the target is shown."""
+    details: dict[str, str] = {}
+    """What the worker told of itself, such as `adapter`, `implementation` and `python`."""
+
+
+class DataSetInfo(Record):
+    name: str
+    chosen: list[str] = []
+    """How each input came to be."""
+
+
+class CaseInfo(Record):
+    name: str
+    arguments: list[str] = []
+    """What follows `ortmatrix run` to run this case alone."""
+    summary: str = ""
+    source: str = ""
+    suite: str = ""
+    """`corpus`, `conformance` or `hub`; absent for a user's own model."""
+    nodes: int = 0
+    size: int = 0
+    ir_version: int = 0
+    opsets: dict[str, int] = {}
+    operators: list[str] = []
+    dtypes: list[str] = []
+    tags: dict[str, str] = {}
+    reference: str = ""
+    """Where the expected outputs came from: `stored outputs`, a target, or `onnx.reference`."""
+    data_sets: list[DataSetInfo] = []
+    kept: str = ""
+    """A case folder with the inputs and reference outputs, relative to the run's folder."""
+    notes: list[str] = []
+    """Doubts about the reference, and the like."""
+
+
+class CauseInfo(Record):
+    """A copy from the catalogue, so that a report needs nothing but the results."""
+
+    title: str
+    explanation: str
+    remedies: list[str] = []
+    links: list[str] = []
+
+
+class Machine(Record):
+    system: str
+    architecture: str
+    processor: str
+    features: list[str]
+    """The processor's features that kernels choose by."""
+    cores: int
+    memory_gb: float
+    python: str
+
+
+class Problem(Record):
+    """A model that could not be used. It has no cells."""
+
+    case: str
+    message: str
+
+
+class Shard(Record):
+    index: int
+    count: int
+    plan: str
+    """A hash of the whole plan, the same in every shard of it."""
+    cells: int
+    """How many cells this shard was to run."""
+
+
+class Results(Record):
+    """One run."""
+
+    format: Literal[1]
+    cells: list[Cell]
+    ortmatrix: str = ""
+    started: str = ""
+    """ISO 8601, in UTC."""
+    seconds: float = 0
+    complete: bool = True
+    """False when the run was interrupted, or a merge lacked a shard."""
+    machine: Machine | None = None
+    browser: str = ""
+    shard: Shard | None = None
+    targets: list[TargetInfo] = []
+    """By runtime and provider, with releases in order."""
+    cases: list[CaseInfo] = []
+    causes: dict[str, CauseInfo] = {}
+    problems: list[Problem] = []
+    notes: list[str] = []
+    """Remarks on the whole run, such as an expectation that matches no case."""
+    not_run: list[str] = []
+    """What this run says nothing about."""

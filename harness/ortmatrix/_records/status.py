@@ -1,0 +1,32 @@
+"""What can become of a cell."""
+
+from enum import StrEnum
+
+
+class Status(StrEnum):
+    """The outcome of one case on one target. Members compare equal to their text."""
+
+    PASS = "pass"
+    DRIFT = "drift"
+    UNJUDGED = "unjudged"
+    MISMATCH = "mismatch"
+    LOAD_ERROR = "load_error"
+    RUN_ERROR = "run_error"
+    CRASH = "crash"
+    TIMEOUT = "timeout"
+    UNAVAILABLE = "unavailable"
+    FAULT = "fault"
+
+    @property
+    def good(self) -> bool:
+        return self in (Status.PASS, Status.DRIFT, Status.UNJUDGED)
+
+    @property
+    def no_result(self) -> bool:
+        """Nothing was learnt about the runtime."""
+        return self in (Status.UNAVAILABLE, Status.FAULT)
+
+    @property
+    def failed(self) -> bool:
+        """The runtime was tried and did wrong."""
+        return not self.good and not self.no_result

@@ -1,0 +1,31 @@
+"""What a model takes and gives."""
+
+from typing import Any, TypeAlias
+
+import numpy as np
+import numpy.typing as npt
+
+Tensor: TypeAlias = npt.NDArray[Any]
+# A tensor (strings have dtype object), a sequence, a map, or an optional that holds nothing.
+Value: TypeAlias = "Tensor | list[Value] | dict[int | str, Value] | None"
+Values: TypeAlias = "dict[str, Value]"
+
+
+def dtype_name(dtype: np.dtype[Any]) -> str:
+    """numpy's or ml_dtypes' name for it, and `string` for text."""
+    return "string" if dtype.kind in "OUS" else dtype.name
+
+
+def is_float(dtype: np.dtype[Any]) -> bool:
+    """`np.issubdtype` does not know bfloat16 and the 8-bit and 4-bit floats."""
+    return dtype.name.startswith(("float", "bfloat", "complex"))
+
+
+def describe(value: Value) -> str:
+    if value is None:
+        return "an empty optional"
+    if isinstance(value, list):
+        return f"a sequence of {len(value)}"
+    if isinstance(value, dict):
+        return f"a map of {len(value)}"
+    return f"{dtype_name(value.dtype)}{list(value.shape)}"

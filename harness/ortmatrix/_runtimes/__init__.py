@@ -1,0 +1,1 @@
+"""How each runtime is installed and how its worker is started."""

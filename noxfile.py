@@ -1,0 +1,64 @@
+"""Sessions. They install and call `ortmatrix`, and hold no logic of their own."""
+
+import os
+
+import nox
+
+nox.options.default_venv_backend = "uv|virtualenv"
+nox.options.reuse_venv = "yes"
+nox.options.sessions = ["lint", "tests"]
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+PROJECT = nox.project.load_toml("pyproject.toml")
+NATIVE_RELEASES = ["1.17.3", "1.20.1", "1.23.2", "1.32.0"]
+WEB_RELEASES = ["1.13.1", "1.20.1", "1.23.2", "1.31.1"]
+
+
+def install(session: nox.Session, *groups: str) -> None:
+    session.install("-e", ".", *nox.project.dependency_groups(PROJECT, *groups))
+
+
+@nox.session
+def matrix(session: nox.Session) -> None:
+    """Run the corpus on the default preset. Arguments after -- go to `ortmatrix run`."""
+    install(session)
+    session.run("ortmatrix", "run", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("release", NATIVE_RELEASES, ids=NATIVE_RELEASES)
+def native(session: nox.Session, release: str) -> None:
+    """Run the corpus on one release of onnxruntime for Python."""
+    install(session)
+    target = f"onnxruntime@{release}:cpu"
+    session.run("ortmatrix", "run", "-t", target, "--out", f"reports/native-{release}", *session.posargs)
+
+
+@nox.session
+@nox.parametrize("release", WEB_RELEASES, ids=WEB_RELEASES)
+def web(session: nox.Session, release: str) -> None:
+    """Run the corpus in Chromium on one release of onnxruntime-web: WASM and its GPU provider."""
+    install(session)
+    gpu = "webgl" if release == "1.13.1" else "webgpu"
+    targets = [f"--target=onnxruntime-web@{release}:{provider}" for provider in ("wasm", gpu)]
+    session.run("ortmatrix", "run", *targets, "--out", f"reports/web-{release}", *session.posargs)
+
+
+@nox.session
+def tests(session: nox.Session) -> None:
+    """Run the tests, real runtimes and browser included. Arguments after -- go to pytest."""
+    install(session, "test")
+    session.run("ortmatrix", "setup")
+    session.run("pytest", *session.posargs)
+
+
+@nox.session
+def lint(session: nox.Session) -> None:
+    """Lint and type-check everything."""
+    install(session, "lint")
+    session.run("ruff", "check")
+    session.run("ruff", "format", "--check")
+    session.run("mypy")
+    session.run("npm", "ci", "--silent", external=True)
+    session.run("npm", "run", "--silent", "lint", external=True)
