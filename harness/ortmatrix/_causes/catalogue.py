@@ -1,0 +1,151 @@
+"""The known causes of failure: the TOML files in `data/`, then those named in ORTMATRIX_CAUSES."""
+
+import functools
+import os
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, field_validator, model_validator
+
+from ortmatrix._causes.phrases import pieces
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.files import read_toml, validated
+from ortmatrix._records.results import CauseInfo
+from ortmatrix._records.status import Status
+from ortmatrix._records.versions import parse_range
+
+DATA = Path(__file__).with_name("data")
+Strength = Literal["certain", "likely", "general", "possible"]
+
+
+class Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, defer_build=True)
+
+
+class Sign(Entry):
+    """One way to know a cause. Every key that is given must hold; docs/explain.md describes them."""
+
+    strength: Strength = "certain"
+    unconfirmed: Literal["likely", "possible"] = "possible"
+
+    error: tuple[str, ...] = ()
+    log: tuple[str, ...] = ()
+    unless: tuple[str, ...] = ()
+    bare_number: bool = False
+
+    status: tuple[Status, ...] = ()
+    runtime: tuple[str, ...] = ()
+    provider: tuple[str, ...] = ()
+    versions: str = "*"
+    implementation: Literal["", "JSEP", "C++"] = ""
+    optimizer: str = ""
+    level: Literal["disabled", "basic", "extended", "all"] = "disabled"
+    lacks_features: tuple[str, ...] = ()
+    has_features: tuple[str, ...] = ()
+    on_provider: bool = False
+
+    traits: tuple[str, ...] = ()
+    operators: tuple[str, ...] = ()
+    dtypes: tuple[str, ...] = ()
+    external_data: bool = False
+    min_ir_version: int = 0
+    min_opset: int = 0
+    max_nodes: int = 0
+
+    inputs: tuple[Literal["lowest-float", "large-mean", "nan", "infinity", "beyond-int32"], ...] = ()
+    symptom: tuple[Literal["zeros", "nan", "shape", "values", "slight"], ...] = ()
+
+    @field_validator("error", "log", "unless")
+    @classmethod
+    def _have_words(cls, phrases: tuple[str, ...]) -> tuple[str, ...]:
+        for phrase in phrases:
+            if not all(pieces(phrase)):
+                raise ValueError(f"{phrase!r} needs Latin letters or digits, on both sides of any `...`")
+        return phrases
+
+    @field_validator("versions")
+    @classmethod
+    def _is_range(cls, text: str) -> str:
+        try:
+            parse_range(text)
+        except UsageError as error:
+            raise ValueError(str(error)) from None
+        return text
+
+    @model_validator(mode="after")
+    def _says_something(self) -> Self:
+        if not (self.has_text or self.asks_of_model):
+            raise ValueError("a sign needs `error`, `log` or a fact of the model, or it would match anything")
+        return self
+
+    @property
+    def has_text(self) -> bool:
+        return bool(self.error or self.log or self.bare_number)
+
+    @property
+    def asks_of_model(self) -> bool:
+        lists = self.traits or self.operators or self.dtypes
+        return bool(lists or self.external_data or self.min_ir_version or self.min_opset)
+
+
+class Cause(Entry):
+    id: str
+    title: str
+    explanation: str
+    remedies: tuple[str, ...] = ()
+    links: tuple[str, ...] = ()
+    scope: Literal["node", "file", "environment"] = "node"
+    """Whether a node can be guilty."""
+    basis: Literal["measured", "read"] = "read"
+    """Seen by running it, or only read from source code and threads."""
+    basis_note: str = ""
+    transient: bool = False
+    """It may depend on what the worker ran before."""
+    adapter_limit: bool = False
+    """It comes from a limit of the software WebGPU adapter, which a real GPU may not share."""
+    harmless: bool = False
+    examples: tuple[str, ...] = ()
+    signs: tuple[Sign, ...]
+
+    def info(self) -> CauseInfo:
+        return CauseInfo(
+            title=self.title,
+            explanation=self.explanation,
+            remedies=list(self.remedies),
+            links=list(self.links),
+        )
+
+    @property
+    def provenance(self) -> str:
+        stock = "Measured." if self.basis == "measured" else "Read from source code or threads, not measured."
+        return f"{stock} {self.basis_note}".strip()
+
+
+class Subject(Entry):
+    """One file of the catalogue."""
+
+    subject: str = ""
+    cause: tuple[Cause, ...] = ()
+
+
+def read_subject(path: Path) -> Subject:
+    return validated(Subject, read_toml(path), path)
+
+
+def built_in() -> list[Subject]:
+    return [read_subject(path) for path in sorted(DATA.glob("*.toml"))]
+
+
+def catalogue() -> dict[str, Cause]:
+    """By id. A user's causes come first, so they win a tie, and replace built-in ones of the same id."""
+    return _load(os.environ.get("ORTMATRIX_CAUSES", ""))
+
+
+@functools.cache
+def _load(extra_files: str) -> dict[str, Cause]:
+    extras = [read_subject(Path(name)) for name in extra_files.split(os.pathsep) if name]
+    causes: dict[str, Cause] = {}
+    for subject in [*extras, *built_in()]:
+        for cause in subject.cause:
+            causes.setdefault(cause.id, cause)
+    return causes

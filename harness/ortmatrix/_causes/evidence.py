@@ -1,0 +1,103 @@
+"""What was seen of a failure, and whether a sign's conditions hold for it."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from fnmatch import fnmatchcase
+from typing import TYPE_CHECKING
+
+from ortmatrix._causes.catalogue import Sign
+from ortmatrix._records.facts import Facts
+from ortmatrix._records.results import OutputReport
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import at_least, in_range
+
+if TYPE_CHECKING:
+    from ortmatrix._records.values import Values
+
+_LEVELS = ("disabled", "basic", "extended", "all")
+# Rounding to 8 bits costs about 1%, while a wrong formula costs tens of percent.
+_SLIGHT_REL_L2 = 0.03
+
+
+@dataclass(frozen=True)
+class Evidence:
+    status: Status
+    target: Target
+    facts: Facts
+    error: str = ""
+    log: str = ""
+    outputs: Sequence[OutputReport] = ()
+    placement: dict[str, int] | None = None
+    details: Mapping[str, str] = field(default_factory=dict)
+    features: Sequence[str] = ()
+    inputs: "Values | None" = None
+    """The failing data set's inputs. Pass them: they tell a fault of extreme values from an unrelated one."""
+
+
+def fits_model(sign: Sign, facts: Facts) -> bool:
+    return (
+        facts.traits.issuperset(sign.traits)
+        and (not sign.operators or not facts.operators.isdisjoint(sign.operators))
+        and (not sign.dtypes or not facts.dtypes.isdisjoint(sign.dtypes))
+        and (not sign.external_data or bool(facts.external_files))
+        and facts.ir_version >= sign.min_ir_version
+        and facts.opsets.get("", 0) >= sign.min_opset
+        and (not sign.max_nodes or facts.nodes <= sign.max_nodes)
+    )
+
+
+def fits_target(sign: Sign, evidence: Evidence) -> bool:
+    target = evidence.target
+    level = target.option("opt", "all")
+    return (
+        (not sign.runtime or any(fnmatchcase(target.runtime, name) for name in sign.runtime))
+        and (not sign.provider or target.provider in sign.provider)
+        # Under a binding that does not pin the native library, the library's release is what counts.
+        and (sign.versions == "*" or in_range(target.option("ort", target.version), sign.versions))
+        and sign.implementation in ("", _implementation(evidence))
+        and level in _LEVELS[_LEVELS.index(sign.level) :]
+        and not (sign.optimizer and sign.optimizer in target.option("without").split("+"))
+        and set(sign.has_features).issubset(evidence.features)
+        and set(sign.lacks_features).isdisjoint(evidence.features)
+        and (not sign.on_provider or _ran_on_provider(evidence))
+    )
+
+
+def fits_values(sign: Sign, evidence: Evidence) -> bool:
+    if sign.symptom:
+        wrong = [output for output in evidence.outputs if not output.status.good]
+        if not any(_symptoms(output).intersection(sign.symptom) for output in wrong):
+            return False
+    if sign.inputs and evidence.inputs is not None:
+        from ortmatrix._causes.extremes import extremes  # `explain` starts faster without numpy
+
+        return not extremes(evidence.inputs).isdisjoint(sign.inputs)
+    return True
+
+
+def _implementation(evidence: Evidence) -> str:
+    target = evidence.target
+    if target.provider != "webgpu":
+        return ""
+    if told := evidence.details.get("implementation"):
+        return told
+    in_typescript = target.option("bundle") in ("all", "main") or not at_least(target.version, "1.23")
+    return "JSEP" if target.runtime == "onnxruntime-web" and in_typescript else "C++"
+
+
+def _ran_on_provider(evidence: Evidence) -> bool:
+    return evidence.placement is None or evidence.placement.get(evidence.target.provider, 0) > 0
+
+
+def _symptoms(output: OutputReport) -> set[str]:
+    if output.actual != output.expected and output.actual and output.expected:
+        return {"shape"}
+    worst = output.worst.actual.lower() if output.worst else ""
+    present = {
+        "values": True,
+        "zeros": output.all_zero,
+        "nan": "nan" in worst or "inf" in worst,
+        "slight": output.rel_l2 is not None and output.rel_l2 < _SLIGHT_REL_L2,
+    }
+    return {name for name, holds in present.items() if holds}

@@ -1,0 +1,45 @@
+"""Finding a runtime's words in text that terminals, loggers and chat windows have mangled."""
+
+import functools
+import html
+import re
+
+# Also as JSON, Python's repr and CI logs spell the escape character, or with it lost in a paste.
+_COLOUR = re.compile(
+    r"(?:\x1b|\\{1,4}(?:u001[bB]|x1[bB]|033|e)|\^\[)\[[0-9;]{0,20}[A-Za-z]|\[[0-9;]{1,20}m(?!s)"
+)
+_ESCAPE = re.compile(r"\\u00[0-9a-fA-F]{2}")
+_ESCAPED_SPACE = re.compile(r"\\[nrt]")
+_NOT_ALPHANUMERIC = re.compile(r"[^a-z0-9]+")
+GAP = "..."
+MAX_GAP = 300
+
+
+def without_colours(text: str) -> str:
+    return _COLOUR.sub("", text)
+
+
+def squash(text: str) -> str:
+    """Only the letters and digits, which survive wrapping, quoting, escaping and box drawing."""
+    plain = _ESCAPE.sub(lambda escape: chr(int(escape[0][2:], 16)), without_colours(text))
+    # html.unescape refuses a number of thousands of digits.
+    plain = re.sub(r"&#?\w{1,8};", lambda entity: html.unescape(entity[0]), plain)
+    return _NOT_ALPHANUMERIC.sub("", _ESCAPED_SPACE.sub("", plain).lower())
+
+
+def occurs(phrase: str, squashed: str) -> bool:
+    """Whether the phrase is in squashed text. `...` in a phrase stands for a short stretch of anything."""
+    first, *rest = pieces(phrase)
+    return first in squashed and (not rest or _with_gaps(phrase).search(squashed) is not None)
+
+
+@functools.cache
+def pieces(phrase: str) -> tuple[str, ...]:
+    return tuple(squash(piece) for piece in phrase.split(GAP))
+
+
+@functools.cache
+def _with_gaps(phrase: str) -> re.Pattern[str]:
+    first, *rest = pieces(phrase)
+    # Atomic groups keep the search linear however many gaps there are.
+    return re.compile(first + "".join(f"(?>.{{0,{MAX_GAP}}}?{piece})" for piece in rest))
