@@ -1,0 +1,40 @@
+"""Checking that given inputs are ones the model declares, so that a user's slip is no runtime's failure."""
+
+import numpy as np
+
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.facts import Port
+from ortmatrix._records.values import Value, describe, dtype_name
+
+
+def check_fit(port: Port, value: Value, origin: object) -> None:
+    if not _fits(port, value):
+        raise UsageError(
+            f"{origin}: input {port.name!r} is {describe(value)}, and the model takes {declared(port)}. "
+            "Save it again with that dtype and shape."
+        )
+
+
+def shape_fits(port: Port, shape: tuple[int, ...]) -> bool:
+    # onnxruntime does not check a shape declared as empty, and exporters use that for "any".
+    if not port.shape:
+        return True
+    fixed = [(want, got) for want, got in zip(port.shape, shape, strict=False) if isinstance(want, int)]
+    return len(shape) == len(port.shape) and all(want == got for want, got in fixed)
+
+
+def declared(port: Port) -> str:
+    dims = "" if port.shape is None else f"[{', '.join('?' if d is None else str(d) for d in port.shape)}]"
+    return f"{port.dtype}{dims}" if port.kind == "tensor" else f"a {port.kind} of {port.dtype}"
+
+
+def _fits(port: Port, value: Value) -> bool:
+    if value is None:
+        return port.optional
+    if not isinstance(value, np.ndarray):
+        return port.kind == ("sequence" if isinstance(value, list) else "map")
+    return (
+        port.kind == "tensor"
+        and port.dtype in ("", dtype_name(value.dtype))
+        and shape_fits(port, value.shape)
+    )

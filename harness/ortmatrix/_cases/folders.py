@@ -1,0 +1,128 @@
+"""Case folders: `model.onnx` beside `test_data_set_N/input_K.pb` and `output_K.pb`, as in ONNX's tests."""
+
+import re
+from collections.abc import Iterable, Sequence
+from pathlib import Path
+
+from pydantic import BaseModel, ConfigDict, NonNegativeFloat
+
+from ortmatrix._cases.fit import check_fit
+from ortmatrix._cases.graph import read_facts
+from ortmatrix._cases.value_files import read_named_value, write_value
+from ortmatrix._records.case import Case, DataSet, Tolerance
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.facts import Facts, Port
+from ortmatrix._records.files import read_toml, validated
+from ortmatrix._records.values import Values
+
+CASE_FILE = "case.toml"
+_DATA_SET = re.compile(r"test_data_set_(\d+)")
+
+
+class ToleranceEntry(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True, allow_inf_nan=False)
+
+    atol: NonNegativeFloat | None = None
+    rtol: NonNegativeFloat | None = None
+
+    @property
+    def tolerance(self) -> Tolerance:
+        return Tolerance(self.atol, self.rtol)
+
+
+class CaseFile(ToleranceEntry):
+    summary: str = ""
+    source: str = ""
+    both_ways: bool = False
+    random: bool = False
+    outputs: dict[str, ToleranceEntry] = {}
+    tags: dict[str, str] = {}
+
+
+def data_set_folders(folder: Path) -> list[Path]:
+    numbered = {int(found[1]): path for path in folder.iterdir() if (found := _DATA_SET.fullmatch(path.name))}
+    return [numbered[number] for number in sorted(numbered)]
+
+
+def case_model(folder: Path) -> Path | None:
+    """The model of a case folder, or None if the folder is not one."""
+    if not data_set_folders(folder):
+        return None
+    # ONNX's model zoo names the file after the model.
+    models = [folder / "model.onnx", folder / "model.ort"]
+    named = [path for path in models if path.exists()] or list(folder.glob("*.onnx"))
+    return named[0] if len(named) == 1 else None
+
+
+def read_case_folder(folder: Path, name: str) -> Case:
+    model = case_model(folder) or folder / "model.onnx"
+    facts = read_facts(model)
+    path = folder / CASE_FILE
+    settings = validated(CaseFile, read_toml(path), path) if path.is_file() else None
+    data_sets = tuple(_read_data_set(path, facts) for path in data_set_folders(folder))
+    if settings is None:
+        return Case(name, model, facts, data_sets)
+    return Case(
+        name,
+        model,
+        facts,
+        data_sets,
+        summary=settings.summary,
+        source=settings.source,
+        both_ways=settings.both_ways,
+        random=settings.random,
+        tolerance=settings.tolerance,
+        output_tolerances={output: entry.tolerance for output, entry in settings.outputs.items()},
+        tags=settings.tags,
+    )
+
+
+def _read_data_set(folder: Path, facts: Facts) -> DataSet:
+    ports = sorted(facts.inputs, key=lambda port: port.has_default)
+    inputs = _read_values(folder, "input", ports)
+    for port in ports:
+        if port.name in inputs:
+            check_fit(port, inputs[port.name], folder)
+        elif not (port.has_default or port.optional):
+            raise UsageError(
+                f"{folder} has no file for input {port.name!r}. Add input_{ports.index(port)}.pb."
+            )
+    outputs = _read_values(folder, "output", facts.outputs)
+    # Judging only the outputs that have a file would be a false pass for the others.
+    for index, port in enumerate(facts.outputs):
+        if outputs and port.name not in outputs:
+            raise UsageError(
+                f"{folder} has no file for output {port.name!r}. Add output_{index}.pb, or remove the other "
+                "output files to judge against a reference."
+            )
+    return DataSet(folder.name, inputs, outputs or None)
+
+
+def _read_values(folder: Path, prefix: str, ports: Sequence[Port]) -> Values:
+    """A file goes to the port that it names inside, and otherwise by its number."""
+    pattern = re.compile(rf"{prefix}_(\d+)\.pb")
+    files = {int(found[1]): path for path in folder.iterdir() if (found := pattern.fullmatch(path.name))}
+    if ports and files and max(files) >= len(ports):
+        raise UsageError(
+            f"{files[max(files)]} is one too many: the model has {len(ports)} {prefix}s. Remove it."
+        )
+    read = {k: read_named_value(files[k], ports[k] if ports else Port("")) for k in sorted(files)}
+    names = [name for name, _ in read.values()]
+    if not ports and not all(names):
+        raise UsageError(f"{folder}: each tensor for a .ort model must hold its name. Set TensorProto.name.")
+    by_name = len(set(names)) == len(names) and (not ports or set(names) <= {port.name for port in ports})
+    return {name if by_name else ports[k].name: value for k, (name, value) in read.items()}
+
+
+def write_data_sets(folder: Path, facts: Facts, data_sets: Iterable[DataSet]) -> None:
+    inputs = sorted(facts.inputs, key=lambda port: port.has_default)
+    for number, data_set in enumerate(data_sets):
+        place = folder / f"test_data_set_{number}"
+        place.mkdir(parents=True, exist_ok=True)
+        for prefix, ports, values in (
+            ("input", inputs, data_set.inputs),
+            ("output", facts.outputs, data_set.outputs or {}),
+        ):
+            for index, port in enumerate(ports or [Port(name) for name in values]):
+                if port.name in values:
+                    write_value(place / f"{prefix}_{index}.pb", values[port.name], port)

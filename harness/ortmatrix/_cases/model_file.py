@@ -1,0 +1,69 @@
+"""Opening a model file, and saying what it is when it is not one."""
+
+import re
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from ortmatrix._records.errors import UsageError
+
+MODEL_SUFFIXES = (".onnx", ".ort")
+PROTOBUF_LIMIT = 2**31
+
+_EXPORT = "Export it to ONNX first, with"
+_IMPOSTORS = {
+    rb"(\xef\xbb\xbf)?version https://git-lfs": "is a Git LFS pointer, not the model. Run `git lfs pull`.",
+    rb"(?i)(\xef\xbb\xbf)?\s*<(!doctype|html|head|body|\?xml|!--)": (
+        "is an HTML page, not a model. Download the raw file: on the hub, /resolve/ in place of /blob/."
+    ),
+    rb"PK\x03\x04.*data\.pkl|\x80[\x02-\x05]": (
+        f"is a PyTorch or pickle file, which ortmatrix never opens. {_EXPORT} torch.onnx.export."
+    ),
+    rb"PK\x03\x04": f"is a zip archive, as PyTorch and Keras save. Unpack it or {_EXPORT.lower()} its framework.",
+    rb"\x1f\x8b": "is a gzip archive. Unpack it first.",
+    rb"....TFL3": f"is a TFLite model. {_EXPORT} tf2onnx.",
+    rb"\x89HDF": f"is a Keras HDF5 file. {_EXPORT} tf2onnx.",
+    rb"GGUF": "is a GGUF file, which onnxruntime does not read. Use the model's ONNX export.",
+    rb'....\x00{4}\{"': f"holds safetensors weights and no graph. {_EXPORT} optimum or torch.onnx.export.",
+    rb'\s*\{\s*"': "is JSON, perhaps a server's error message, not a model. Download it again.",
+}
+
+
+def is_ort_format(path: Path) -> bool:
+    return _head(path)[4:8] == b"ORTM"
+
+
+def load_model(path: Path) -> onnx.ModelProto:
+    """Leaves external data on disk, and does not run the checker: runtimes accept much that it dislikes."""
+    head = _head(path)
+    if not head:
+        raise UsageError(f"{path} is empty. Export or download it again.")
+    for signature, complaint in _IMPOSTORS.items():
+        if re.match(signature, head, re.DOTALL):
+            raise UsageError(f"{path} {complaint}")
+    if path.stat().st_size >= PROTOBUF_LIMIT:
+        raise UsageError(f"{path} is over the 2 GB limit of one ONNX file. Save it with external data.")
+    try:
+        model = onnx.load_model_from_string(path.read_bytes())
+    except DecodeError:
+        # Field 1, the IR version, opens every model that an exporter writes.
+        what = "is cut off or damaged" if head.startswith(b"\x08") else "is not an ONNX model"
+        raise UsageError(
+            f"{path} {what}: its {path.stat().st_size:,} bytes do not parse. Download or export it again."
+        ) from None
+    # The opsets follow the graph in the file, so a download cut off just there still parses.
+    if not model.graph.output or (model.ir_version >= 3 and not model.opset_import):
+        raise UsageError(
+            f"{path} is cut off or is not an ONNX model: it has no graph outputs or no opset. "
+            "Download or export it again."
+        )
+    return model
+
+
+def _head(path: Path) -> bytes:
+    try:
+        with path.open("rb") as file:
+            return file.read(512)
+    except OSError as error:
+        raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None

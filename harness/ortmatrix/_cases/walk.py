@@ -1,0 +1,69 @@
+"""Walking a model through its subgraphs and functions."""
+
+from collections.abc import Iterable, Iterator
+
+import onnx
+
+
+def subgraphs(node: onnx.NodeProto) -> list[onnx.GraphProto]:
+    found = [attribute.g for attribute in node.attribute if attribute.HasField("g")]
+    return found + [graph for attribute in node.attribute for graph in attribute.graphs]
+
+
+def nodes_below(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
+    for node in nodes:
+        yield node
+        for graph in subgraphs(node):
+            yield from nodes_below(graph.node)
+
+
+def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
+    for body in (model.graph, *model.functions):
+        yield from nodes_below(body.node)
+
+
+def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
+    yield model.graph
+    for node in all_nodes(model):
+        yield from subgraphs(node)
+
+
+def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
+    """Every stored tensor: any of them may point at external data."""
+    sparse = []
+    for graph in all_graphs(model):
+        yield from graph.initializer
+        sparse += graph.sparse_initializer
+    for node in all_nodes(model):
+        for attribute in node.attribute:
+            if attribute.HasField("t"):
+                yield attribute.t
+            elif attribute.HasField("sparse_tensor"):
+                sparse.append(attribute.sparse_tensor)
+            yield from attribute.tensors
+    for tensor in sparse:
+        yield from (tensor.values, tensor.indices)
+
+
+def operator_name(node: onnx.NodeProto) -> str:
+    return node.op_type if node.domain in ("", "ai.onnx") else f"{node.domain}.{node.op_type}"
+
+
+def names_read(node: onnx.NodeProto) -> list[str]:
+    """Its inputs, and the outer values that its subgraphs use without declaring them."""
+    names = [name for name in node.input if name]
+    for graph in subgraphs(node):
+        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own.update(name for inner in graph.node for name in inner.output)
+        used = [name for inner in graph.node for name in names_read(inner)]
+        names += [name for name in (*used, *(value.name for value in graph.output)) if name not in own]
+    return list(dict.fromkeys(names))
+
+
+def constants(graph: onnx.GraphProto) -> dict[str, onnx.TensorProto]:
+    """The initializers and tensor-valued Constant nodes of one graph."""
+    found = {tensor.name: tensor for tensor in graph.initializer}
+    for node in graph.node:
+        if node.op_type == "Constant" and node.attribute and node.attribute[0].HasField("t"):
+            found[node.output[0]] = node.attribute[0].t
+    return found
