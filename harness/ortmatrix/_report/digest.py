@@ -1,0 +1,125 @@
+"""What a run comes to, worked out once so that the terminal and the page cannot disagree."""
+
+from collections import Counter, defaultdict
+from dataclasses import dataclass
+from typing import Literal
+
+from ortmatrix._records.results import CaseInfo, Cell, Results
+from ortmatrix._records.status import Status
+from ortmatrix._report.layout import cases_of
+from ortmatrix._report.ranges import Span, fold_cells
+
+FEW_CASES = 4  # up to this many, a view leads with each one's answer
+Tone = Literal["good", "doubt", "bad"]
+
+
+@dataclass(frozen=True, slots=True)
+class Verdict:
+    tone: Tone
+    text: str
+
+
+@dataclass(frozen=True, slots=True)
+class Answer:
+    """Where one model works."""
+
+    case: CaseInfo
+    verdict: Verdict
+    spans: list[Span]
+
+
+@dataclass(frozen=True, slots=True)
+class Outage:
+    """Cells that gave no result, all for one reason."""
+
+    status: Status
+    message: str
+    targets: list[str]
+    cells: list[Cell]
+
+
+def counted(count: int, noun: str) -> str:
+    return f"{count:,} {noun}{'' if count == 1 else 's'}"
+
+
+def is_unexpected_failure(cell: Cell) -> bool:
+    return not cell.expected and cell.status.failed
+
+
+def run_verdict(results: Results) -> Verdict:
+    """Good only when every planned cell gave a result, all were expected and some were judged."""
+    statuses = Counter(cell.status for cell in results.cells)
+    unexpected = sum(map(is_unexpected_failure, results.cells))
+    unavailable = {cell.target for cell in results.cells if cell.status is Status.UNAVAILABLE}
+    ran = sum(count for status, count in statuses.items() if not status.no_result)
+    counts = {
+        "unexpected failure": unexpected,
+        "fault": statuses[Status.FAULT],
+        "unavailable target": len(unavailable),
+        "unusable model": len(results.problems),
+    }
+    troubles = [counted(count, noun) for noun, count in counts.items() if count]
+    if not results.complete:
+        troubles.insert(0, "Incomplete run")
+    if not ran:
+        troubles.insert(0, "No results")
+    elif ran == statuses[Status.UNJUDGED]:
+        troubles.insert(0, "Nothing could be judged")
+    if troubles:
+        return Verdict("bad" if unexpected else "doubt", ", ".join(troubles).capitalize())
+    known = sum(count for status, count in statuses.items() if status.failed)
+    if known:
+        return Verdict("good", f"Nothing unexpected, {counted(known, 'known failure')}")
+    if statuses[Status.UNJUDGED]:
+        return Verdict("good", f"No failures, {counted(statuses[Status.UNJUDGED], 'cell')} not judged")
+    return Verdict("good", "No failures")
+
+
+def case_verdict(cells: list[Cell], *, whole: bool = True) -> Verdict:
+    """One model's cells in a sentence. `whole` is false when the run lacks some of its cells."""
+    works = [cell for cell in cells if cell.status.good and cell.status is not Status.UNJUDGED]
+    unjudged = sum(cell.status is Status.UNJUDGED for cell in cells)
+    failed = sum(cell.status.failed for cell in cells)
+    on_cpu = sum(cell.wholly_on_cpu for cell in works)
+    cpu_remark = f" ({on_cpu} wholly on the CPU)" if on_cpu else ""
+    counts = [
+        ("works on {}" + cpu_remark, len(works)),
+        ("fails on {}", failed),
+        ("runs on {}, but its values could not be judged", unjudged),
+        ("no result on {}", sum(cell.status.no_result for cell in cells)),
+    ]
+    clauses: list[str] = []
+    for words, count in counts:
+        if count:
+            clauses.append(words.format(count if clauses else f"{count} of {counted(len(cells), 'target')}"))
+    if not whole:
+        clauses.append("this is only part of the run")
+    text = "; ".join(clauses) or "not run"
+    everywhere = whole and 0 < len(works) == len(cells)
+    return Verdict("bad" if failed else "good" if everywhere else "doubt", f"{text[0].upper()}{text[1:]}.")
+
+
+def answers(results: Results) -> list[Answer]:
+    """Each model's answer, or none where there are too many models to read that way."""
+    cases = cases_of(results)
+    if len(cases) > FEW_CASES:
+        return []
+    whole = results.complete and (results.shard is None or results.shard.count == 1)
+    cells = [[cell for cell in results.cells if cell.case == case.name] for case in cases]
+    return [
+        Answer(case, case_verdict(own, whole=whole), fold_cells(own))
+        for case, own in zip(cases, cells, strict=True)
+    ]
+
+
+def outages(results: Results) -> list[Outage]:
+    """Faults first. A missing browser is one entry, however many cells and targets it took with it."""
+    groups: defaultdict[tuple[Status, str], list[Cell]] = defaultdict(list)
+    for cell in results.cells:
+        if cell.status.no_result:
+            groups[cell.status, cell.message].append(cell)
+    found = [
+        Outage(status, message, list(dict.fromkeys(cell.target for cell in cells)), cells)
+        for (status, message), cells in groups.items()
+    ]
+    return sorted(found, key=lambda outage: (outage.status is not Status.FAULT, -len(outage.cells)))

@@ -1,0 +1,55 @@
+"""Turning real script and style files, and some JSON, into one page that works offline."""
+
+import base64
+import hashlib
+import html
+import re
+from collections.abc import Mapping
+from pathlib import Path
+from string import Template
+
+from ortmatrix._records.places import asset_folder
+
+# `import { a, b } from "./file.js";` and `@import "./file.css";`
+_IMPORT = re.compile(r'^(?:import \{[^}]*\} from|@import) "(\.[^"]+)";\n', re.MULTILINE)
+
+
+def render_page(title: str, script: Path, style: Path, data: Mapping[str, str]) -> str:
+    """`data` holds JSON texts by name, which the script gets from `embedded(name)` in `dom.js`.
+
+    The modules that `script` imports end up in one scope, so their top-level names must differ.
+    """
+    code, rules = _joined(script, set()), _joined(style, set())
+    template = Template((asset_folder("web") / "report" / "page.html").read_text(encoding="utf-8"))
+    return template.substitute(
+        title=html.escape(title),
+        policy=(
+            f"default-src 'none'; script-src {_hash(code)}; style-src {_hash(rules)}; "
+            "img-src data:; base-uri 'none'; form-action 'none'"
+        ),
+        style=f"<style>{rules}</style>",
+        data="\n".join(_data_block(name, text) for name, text in data.items()),
+        script=f'<script type="module">{code}</script>',
+    )
+
+
+def _joined(path: Path, seen: set[Path]) -> str:
+    """The file after all that it imports, each file once."""
+    path = path.resolve()
+    if path in seen:
+        return ""
+    seen.add(path)
+    text = path.read_text(encoding="utf-8")
+    return "".join(_joined(path.parent / name, seen) for name in _IMPORT.findall(text)) + _IMPORT.sub(
+        "", text
+    )
+
+
+def _hash(text: str) -> str:
+    return f"'sha256-{base64.b64encode(hashlib.sha256(text.encode()).digest()).decode()}'"
+
+
+def _data_block(name: str, json_text: str) -> str:
+    # With no `<` left, nothing in the data can end the element or open a comment in it.
+    inert = json_text.replace("<", "\\u003c")
+    return f'<script type="application/json" id="data-{html.escape(name)}">{inert}</script>'

@@ -1,0 +1,65 @@
+"""Writing a run's `index.html`."""
+
+import json
+from collections.abc import Mapping
+from dataclasses import asdict
+from pathlib import Path
+
+from ortmatrix._records.files import write_whole
+from ortmatrix._records.places import asset_folder
+from ortmatrix._records.results import Results
+from ortmatrix._report.digest import Answer, answers, outages, run_verdict
+from ortmatrix._report.inline import render_page
+from ortmatrix._report.layout import cases_of, path_twins, targets_of
+from ortmatrix._report.shell import quoted, shell_of
+
+PAGE_FILE = "index.html"
+
+
+def write_page(results: Results, folder: Path, extra: Mapping[str, object] | None = None) -> Path:
+    """`extra` is plain JSON data by name for further views, which find it in `run.extra`."""
+    results = results.model_copy(update={"cases": cases_of(results), "targets": targets_of(results)})
+    subject = results.cases[0].name if len(results.cases) == 1 else "ONNX Runtime compatibility"
+    assets = asset_folder("web") / "report"
+    data = {
+        "results": results.model_dump_json(
+            exclude_defaults=True, exclude={"cells": {"__all__": {"fingerprint"}}}
+        ),
+        "digest": json.dumps(_digest(results)),
+        "extra": json.dumps(dict(extra or {}), separators=(",", ":"), allow_nan=False),
+    }
+    path = folder / PAGE_FILE
+    write_whole(path, render_page(f"{subject} · ortmatrix", assets / "main.js", assets / "report.css", data))
+    return path
+
+
+def _digest(results: Results) -> dict[str, object]:
+    """All that the page would otherwise have to work out a second time, in JavaScript."""
+    shell = shell_of(results)
+    return {
+        "verdict": asdict(run_verdict(results)),
+        "answers": [_answer(answer) for answer in answers(results)],
+        "outages": [
+            {
+                "status": outage.status,
+                "message": outage.message,
+                "targets": outage.targets,
+                "cells": len(outage.cells),
+                "case": outage.cells[0].case,
+            }
+            for outage in outages(results)
+        ],
+        "twins": [*path_twins(results.targets).items()],
+        "onCpu": [index for index, cell in enumerate(results.cells) if cell.wholly_on_cpu],
+        "shell": shell,
+        "quotedCases": [quoted(case.arguments, shell) for case in results.cases],
+        "quotedTargets": [quoted([info.target], shell) for info in results.targets],
+    }
+
+
+def _answer(answer: Answer) -> dict[str, object]:
+    spans = [
+        {"family": span.family, "label": span.label, "targets": [cell.target for cell in span.cells]}
+        for span in answer.spans
+    ]
+    return {"case": answer.case.name, "verdict": asdict(answer.verdict), "spans": spans}

@@ -1,0 +1,155 @@
+"""The summary that ends a run in the terminal. Every list in it has a limit; the page has the rest."""
+
+from collections import defaultdict
+from collections.abc import Iterator
+from pathlib import Path
+
+from rich.console import Console
+from rich.text import Text
+
+from ortmatrix._records.results import Cell, Results
+from ortmatrix._records.status import Status
+from ortmatrix._report.answer_lines import answer_lines
+from ortmatrix._report.digest import answers, counted, is_unexpected_failure, outages, run_verdict
+from ortmatrix._report.lines import (
+    TONE_STYLES,
+    brief,
+    left_out,
+    line,
+    listed,
+    remarks,
+    status_style,
+    verdict_line,
+)
+from ortmatrix._report.page import PAGE_FILE
+from ortmatrix._report.shell import quoted, shell_of
+from ortmatrix._report.tally import caveat_lines, fallback_lines, tally_lines
+
+__all__ = ["print_summary", "verdict_line"]
+
+MOST_ENTRIES = 8
+MOST_CELLS_OF_A_CAUSE = 3
+MOST_UNRECOGNISED = 10
+MOST_REMEDIES = 2
+
+
+def print_summary(results: Results, folder: Path, console: Console) -> None:
+    leading = answers(results)
+    sections = [
+        *(answer_lines(answer, results) for answer in leading),
+        _unexpected(results),
+        _outages(results),
+        _problems(results),
+        () if leading else tally_lines(results),
+        fallback_lines(results),
+        _now_passing(results),
+        _closing(results, folder),
+    ]
+    for section in filter(None, map(list, sections)):
+        console.print()
+        for text in section:
+            text.rstrip()
+            # A pipe on Windows takes one code page, and a name outside it must not end the run.
+            text.plain = text.plain.encode(console.encoding, "replace").decode(console.encoding)
+            console.print(text, soft_wrap=True)
+
+
+def _unexpected(results: Results) -> Iterator[Text]:
+    failures = list(filter(is_unexpected_failure, results.cells))
+    if not failures:
+        return
+    by_cause: defaultdict[str | None, list[Cell]] = defaultdict(list)
+    for cell in failures:
+        by_cause[cell.cause].append(cell)
+    # What has no cause is likeliest to be new, so it comes first and is never cut off.
+    groups = sorted(by_cause.items(), key=lambda group: (group[0] is not None, -len(group[1])))
+    yield line((counted(len(failures), "unexpected failure"), "bold red"))
+    for cause, cells in groups[:MOST_ENTRIES]:
+        yield from _cause_group(cause, cells, results)
+    if rest := groups[MOST_ENTRIES:]:
+        cell_count = counted(sum(len(cells) for _, cells in rest), "cell")
+        yield line((f"  ... and {cell_count} with {counted(len(rest), 'other cause')} in the report", "dim"))
+    first = groups[0][1][0]
+    if arguments := next((case.arguments for case in results.cases if case.name == first.case), None):
+        command = quoted(["ortmatrix", "diagnose", *arguments, "-t", first.target], shell_of(results))
+        yield line(("  To find the node and a fix: ", "dim"), command)
+
+
+def _cause_group(cause: str | None, cells: list[Cell], results: Results) -> Iterator[Text]:
+    info = results.causes.get(cause or "")
+    title = info.title if info else cause or "Cause not recognised"
+    identity = f"{cause}, " if info else ""
+    yield line((f"  {title}", "bold"), (f" ({identity}{counted(len(cells), 'cell')})", "dim"))
+    limit = MOST_CELLS_OF_A_CAUSE if cause else MOST_UNRECOGNISED
+    said = ""
+    for cell in cells[:limit]:
+        yield line(
+            "    ",
+            (cell.status, status_style(cell)),
+            f" {cell.case} on {cell.target}",
+            (remarks(cell), "yellow"),
+        )
+        if cell.message and cell.message != said:
+            yield line(f"      {brief(cell.message)}")
+        said = cell.message
+    yield from left_out(cells, limit, indent=4)
+    if info:
+        yield line(("    Why: ", "cyan"), brief(info.explanation))
+        for remedy in info.remedies[:MOST_REMEDIES]:
+            yield line(("    Try: ", "cyan"), brief(remedy))
+
+
+def _outages(results: Results) -> Iterator[Text]:
+    found = outages(results)
+    if found:
+        yield line(("No result (this says nothing about the runtime)", "bold yellow"))
+    optional = {info.target for info in results.targets if not info.required}
+    for outage in found[:MOST_ENTRIES]:
+        cells = outage.cells
+        extent = cells[0].case if len(cells) == 1 else counted(len(cells), "cell")
+        if outage.status is Status.UNAVAILABLE and optional.issuperset(outage.targets):
+            extent += "; from a preset, so ignored"
+        yield line("  ", (outage.status, "yellow"), f" {listed(outage.targets, 4)}", (f" ({extent})", "dim"))
+        yield line(f"    {brief(outage.message)}")
+    yield from left_out(found, MOST_ENTRIES)
+
+
+def _problems(results: Results) -> Iterator[Text]:
+    if results.problems:
+        yield line((f"{counted(len(results.problems), 'model')} could not be used", "bold yellow"))
+    for problem in results.problems[:MOST_ENTRIES]:
+        yield line((f"  {problem.case}: ", "bold"), problem.message)
+    yield from left_out(results.problems, MOST_ENTRIES)
+
+
+def _now_passing(results: Results) -> Iterator[Text]:
+    cells = [cell for cell in results.cells if cell.known and cell.status.good]
+    if cells:
+        yield line(("Listed as known failures, but no longer failing", "bold"))
+    for cell in cells[:MOST_ENTRIES]:
+        yield line(
+            "  ",
+            (cell.status, status_style(cell)),
+            f" {cell.case} on {cell.target}",
+            (" (wholly on the CPU)" if cell.wholly_on_cpu else "", "yellow"),
+        )
+    yield from left_out(cells, MOST_ENTRIES)
+
+
+def _closing(results: Results, folder: Path) -> Iterator[Text]:
+    yield from caveat_lines(results.targets)
+    for note in results.notes[:MOST_ENTRIES]:
+        yield line(("Note: ", "yellow"), brief(note))
+    yield from left_out(results.notes, MOST_ENTRIES, indent=0)
+    if results.not_run:
+        yield line(("Not run: ", "dim"), "; ".join(entry.rstrip(".") for entry in results.not_run), ".")
+    verdict = run_verdict(results)
+    shard = f"shard {results.shard.index} of {results.shard.count}, " if results.shard else ""
+    reused = sum(cell.reused for cell in results.cells)
+    yield line(
+        (verdict.text, f"bold {TONE_STYLES[verdict.tone]}"),
+        f" ({shard}{counted(len(results.cells), 'cell')}",
+        f", {reused:,} reused" if reused else "",
+        f", {results.seconds:.1f} s)" if results.seconds else ")",
+    )
+    yield line(("Report: ", "dim"), str(folder / PAGE_FILE))
