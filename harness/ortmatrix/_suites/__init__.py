@@ -1,0 +1,1 @@
+"""The built-in suites, each built into the cache as ordinary case folders."""

@@ -1,0 +1,10 @@
+"""The one case too big for the corpus: 2.2 GB on disk, so it is built only when asked for."""
+
+from pathlib import Path
+
+from ortmatrix._records.places import asset_folder
+from ortmatrix._suites.corpus import suite_from
+
+
+def large_folder() -> Path:
+    return suite_from("large", asset_folder("models") / "corpus" / "large")
