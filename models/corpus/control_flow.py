@@ -24,19 +24,19 @@ def if_both_branches(draw: Draw) -> Recipe:
 @case()
 def loop_with_history(draw: Draw) -> Recipe:
     """A Loop runs as often as an input says, carrying a state and collecting every step of it."""
-    graph = """(int64 count, float[1,4] start) => (float[1,4] end, float[steps,1,4] history)
+    graph = """(int64 count, float[4] start) => (float[4] end, float[steps,4] history)
         <bool always = {1}> {
         [repeat] end, history = Loop(count, always, start) <
-            body = step (int64 index, bool go, float[1,4] old)
-                => (bool again, float[1,4] new, float[1,4] noted) {
+            body = step (int64 index, bool go, float[4] old)
+                => (bool again, float[4] new, float[4] noted) {
                 [carry_on] again = Identity(go)
-                [advance] new = MatMul(old, w)
+                [advance] new = Mul(old, w)
                 [note] noted = Identity(new)
             }
         >
     }"""
-    start, w = draw.normal(1, 4), draw.normal(4, 4, scale=0.6)
-    history = np.stack([start @ np.linalg.matrix_power(w, power) for power in range(1, 5)])
+    start, w = draw.normal(4), draw.uniform(1.2, 2, 4)
+    history = np.stack([start * w**power for power in range(1, 5)])
     runs: list[tuple[Values, Values]] = [
         ({"count": np.array(n, np.int64), "start": start}, {"end": history[n - 1], "history": history[:n]})
         for n in (4, 1)

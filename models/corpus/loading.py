@@ -2,7 +2,7 @@
 
 import numpy as np
 
-from ortmatrix._records.values import Tensor
+from ortmatrix._records.values import Tensor, Value
 from ortmatrix._suites.formulas import conv, lstm, pad, relu, softmax
 from ortmatrix._suites.kit import Draw, Recipe, case, issue
 
@@ -102,5 +102,5 @@ def zipmap_output(draw: Draw) -> Recipe:
         [label] classes = ai.onnx.ml.ZipMap<classlabels_int64s = [2, 3, 5, 7]>(shares)
     }"""
     scores = draw.normal(3, 4)
-    rows = [dict(zip((2, 3, 5, 7), row, strict=True)) for row in softmax(scores)]
-    return Recipe(graph, 11, [({"scores": scores}, {"classes": [{**row} for row in rows]})])
+    rows: list[Value] = [dict(zip((2, 3, 5, 7), row, strict=True)) for row in softmax(scores)]
+    return Recipe(graph, 11, [({"scores": scores}, {"classes": rows})])

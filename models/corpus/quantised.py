@@ -13,7 +13,7 @@ from ortmatrix._suites.kit import Draw, Recipe, case
 
 def near(draw: Draw, levels: Tensor, step: float) -> Tensor:
     """Floats that quantise to `levels` with room to spare."""
-    return (levels + draw.uniform(-0.3, 0.3, *levels.shape)) * step
+    return np.asarray((levels + draw.uniform(-0.3, 0.3, *levels.shape)) * step)
 
 
 @case()

@@ -2,6 +2,7 @@
 
 import numpy as np
 
+from ortmatrix._records.values import Values
 from ortmatrix._suites.formulas import (
     conv,
     conv_transpose,
@@ -66,7 +67,7 @@ def unet_upsampling(draw: Draw) -> Recipe:
     deep, skip, kernel = draw.normal(1, 4, 3, 3), draw.normal(1, 2, 6, 6), draw.normal(4, 2, 2, 2)
     gain, bias = draw.uniform(0.5, 1.5, 2), draw.normal(2)
     normal = standardise(conv_transpose(deep, kernel, 2), (2, 3)) * gain[:, None, None] + bias[:, None, None]
-    data_set = {"deep": deep, "skip": skip}, {"y": np.concatenate([normal, skip], 1)}
+    data_set: tuple[Values, Values] = {"deep": deep, "skip": skip}, {"y": np.concatenate([normal, skip], 1)}
     return Recipe(graph, 7, [data_set], {"kernel": kernel, "gain": gain, "bias": bias})
 
 

@@ -37,7 +37,7 @@ def pad(x: Tensor, before: int, after: int, value: float = 0) -> Tensor:
 
 def _windows(x: Tensor, size: tuple[int, ...], stride: int) -> Tensor:
     """Axes: batch, channel, each output position, each position in the window."""
-    every = sliding_window_view(x, size, axis=tuple(range(2, x.ndim)))  # type: ignore[call-overload]
+    every = sliding_window_view(x, size, axis=tuple(range(2, x.ndim)))
     return np.asarray(every[(slice(None), slice(None), *[slice(None, None, stride)] * len(size))])
 
 
@@ -64,7 +64,7 @@ def conv_transpose(x: Tensor, kernel: Tensor, stride: int) -> Tensor:
     y = np.zeros((len(x), kernel.shape[1], *size))
     for position in np.ndindex(x.shape[2:]):
         patch = [slice(at * stride, at * stride + width) for at, width in zip(position, window, strict=True)]
-        y[(..., *patch)] += np.tensordot(x[(..., *position)], kernel, 1)
+        y[:, :, *patch] += np.tensordot(x[(..., *position)], kernel, 1)
     return y
 
 

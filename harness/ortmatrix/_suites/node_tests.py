@@ -1,0 +1,105 @@
+"""Writes ONNX's node tests as case folders. `conformance` runs this in a process of its own."""
+
+import re
+import sys
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any
+from unittest import mock
+
+import numpy as np
+import onnx
+from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
+from onnx.backend.test.case.test_case import TestCase
+from onnx.backend.test.loader import load_model_tests
+
+from ortmatrix._cases.graph import element_name, port_of
+from ortmatrix._cases.walk import operator_name
+from ortmatrix._records.values import Value, Values
+from ortmatrix._suites.stamps import lower_opset, lowest_ir_version
+from ortmatrix._suites.writing import write_case
+
+EXPANDED = re.compile(r"_expanded(_ver\d+)?$")
+ALWAYS_RANDOM = re.compile(r"Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?")
+CONVERTS = re.compile(r"Cast|CastLike|BitCast|(Dynamic)?QuantizeLinear|DequantizeLinear")
+# Their first input is a condition, a count or a shape, and says nothing of the values.
+TYPED_BY_OUTPUT = re.compile(r"Where|If|Loop|Constant|ConstantOfShape|OneHot|MelWeightMatrix|\w+Window")
+TYPE_NUMBERS = {element_name(number): number for number in TensorProto.DataType.values()}
+
+
+def load_node_tests() -> list[TestCase]:
+    np.random.seed(0)
+    # Some tests take an input from np.empty, which would differ in every build.
+    with mock.patch.object(np, "empty", np.zeros):
+        return load_model_tests(kind="node")
+
+
+def write_node_tests(tests: Sequence[TestCase], folder: Path) -> None:
+    """An expanded test takes its tags from the test that it expands, which must be among `tests`."""
+    models = {test.name: test.model for test in tests}
+    for test in tests:
+        original = models[EXPANDED.sub("", test.name)]
+        assert original and test.model and test.data_sets
+        model = _restamped(test.model)
+        data_sets = [
+            (_by_name(model.graph.input, inputs), _by_name(model.graph.output, outputs))
+            for inputs, outputs in test.data_sets
+        ]
+        settings = {
+            "random": any(_is_random(original.graph.node[0], inputs) for inputs, _ in data_sets),
+            "atol": float(test.atol),
+            "rtol": float(test.rtol),
+            "tags": _tags(original) | ({"expanded": "true"} if EXPANDED.search(test.name) else {}),
+        }
+        write_case(folder / test.name, model, data_sets, settings)
+
+
+def _restamped(original: ModelProto) -> ModelProto:
+    model = ModelProto()
+    model.CopyFrom(original)
+    lower_opset(model)
+    model.ir_version = min(model.ir_version, lowest_ir_version(model))
+    return model
+
+
+def _by_name(ports: Sequence[ValueInfoProto], values: Sequence[Any]) -> Values:
+    return {port.name: _as_value(value) for port, value in zip(ports, values, strict=True)}
+
+
+def _as_value(value: Any) -> Value:
+    if value is None:
+        return None
+    if isinstance(value, list):
+        return [_as_value(item) for item in value]
+    return numpy_helper.to_array(value) if isinstance(value, TensorProto) else np.asarray(value)
+
+
+def _is_random(node: NodeProto, inputs: Values) -> bool:
+    """A seed does not help: ONNX leaves the generator to each runtime."""
+    if node.op_type == "Dropout" and len(node.input) == 3:
+        _, ratio, training = (inputs.get(name) for name in node.input)
+        return bool(training) and (ratio is None or bool(ratio))
+    return bool(ALWAYS_RANDOM.fullmatch(node.op_type))
+
+
+def _tags(model: ModelProto) -> dict[str, str]:
+    node = model.graph.node[0]
+    stamp = next(opset.version for opset in model.opset_import if opset.domain == node.domain)
+    schema = onnx.defs.get_schema(node.op_type, stamp, node.domain)
+    return {"operator": operator_name(node), "opset": str(schema.since_version), "dtype": _main_dtype(model)}
+
+
+def _main_dtype(model: ModelProto) -> str:
+    graph = model.graph
+    given = port_of(graph.output[0]).dtype
+    if not graph.input or TYPED_BY_OUTPUT.fullmatch(graph.node[0].op_type):
+        return given
+    taken = port_of(graph.input[0]).dtype
+    if CONVERTS.fullmatch(graph.node[0].op_type):
+        # The type that came to ONNX later is the one that a runtime may lack.
+        return max(taken, given, key=TYPE_NUMBERS.__getitem__)
+    return taken
+
+
+if __name__ == "__main__":
+    write_node_tests(load_node_tests(), Path(sys.argv[1]))
