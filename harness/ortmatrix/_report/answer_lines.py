@@ -48,7 +48,7 @@ def _why(span: Span, results: Results) -> str:
     if cell.status.good:
         return figures or brief(cell.message)
     cause = results.causes.get(cell.cause or "")
-    return "; ".join(filter(None, [cause and cause.title, figures])) or brief(cell.message)
+    return "; ".join(filter(None, [cause.title if cause else "", figures])) or brief(cell.message)
 
 
 def _figures(cell: Cell) -> str:
@@ -61,7 +61,8 @@ def _figures(cell: Cell) -> str:
 
 
 def _notes(span: Span) -> Iterator[str]:
-    return (f"{cell.target}: {note}" for cell in span.cells[-1:] for note in cell.notes)
+    for note in dict.fromkeys(note for cell in span.cells for note in cell.notes):
+        yield f"{listed([cell.target for cell in span.cells if note in cell.notes], 2)}: {note}"
 
 
 def _method(case: CaseInfo) -> Iterator[Text]:

@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Iterator, Sequence
-from typing import TypeVar
 
 from rich.text import Text
 
@@ -15,7 +14,6 @@ STATUS_WIDTH = max(map(len, Status))
 _COLOUR_CODE = re.compile(r"\x1b\[[0-9;]*m")
 # Control characters, the marks that reorder text, and the lone surrogates of undecodable file names.
 _UNPRINTABLE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
-Item = TypeVar("Item")
 
 
 def inert(text: str) -> str:
@@ -40,7 +38,7 @@ def listed(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + (f" and {rest:,} more" if rest > 0 else "")
 
 
-def left_out(items: Sequence[Item], limit: int, indent: int = 2) -> Iterator[Text]:
+def left_out(items: Sequence[object], limit: int, indent: int = 2) -> Iterator[Text]:
     """The line that follows `items[:limit]`, if that is not all of them."""
     if len(items) > limit:
         yield line(" " * indent, (f"... and {len(items) - limit:,} more in the report", "dim"))
@@ -55,8 +53,8 @@ def status_style(cell: Cell) -> str:
 def remarks(cell: Cell) -> str:
     """What must be said beside a cell's status, wherever it is shown."""
     words = ["wholly on the CPU"] if cell.wholly_on_cpu else []
-    if cell.known and cell.expected:
-        words.append("listed as a known failure" if cell.status.good else "known failure")
+    if cell.expected and cell.status.failed:
+        words.append("known failure")
     return f" ({', '.join(words)})" if words else ""
 
 

@@ -28,7 +28,7 @@ def spell_releases(releases: Sequence[str]) -> str:
     """A fault can come and go between two good releases, so a range says how many of them were run."""
     if len(releases) <= MOST_SPELLED_OUT:
         return ", ".join(releases)
-    return f"{releases[0]} to {releases[-1]} ({len(releases)} releases run)"
+    return f"{releases[0]} to {releases[-1]} ({len(releases)} tested)"
 
 
 @dataclass(frozen=True, slots=True)
@@ -67,6 +67,6 @@ def fold_cells(cells: Iterable[Cell]) -> list[Span]:
 
 
 def _outcome(cell: Cell) -> Hashable:
-    # Two errors with no cause are known to be the same only if their words are. A mismatch's words hold figures.
+    # Errors with no cause are the same only if their words are. A mismatch's words hold its own figures.
     by_words = not (cell.status.good or cell.cause or cell.status is Status.MISMATCH)
     return cell.status, cell.expected, cell.cause, cell.wholly_on_cpu, cell.message if by_words else ""

@@ -6,7 +6,6 @@ from collections.abc import Iterator
 from rich.text import Text
 
 from ortmatrix._records.results import Cell, Results, TargetInfo
-from ortmatrix._records.status import Status
 from ortmatrix._report.layout import path_twins, targets_of
 from ortmatrix._report.lines import brief, left_out, line, listed
 
@@ -55,7 +54,7 @@ def tally_lines(results: Results) -> Iterator[Text]:
 def _column(cell: Cell) -> str:
     if cell.status.failed:
         return "known" if cell.expected else "unexpected"
-    return "no result" if cell.status in (Status.FAULT, Status.UNAVAILABLE) else cell.status.value
+    return "no result" if cell.status.no_result else cell.status.value
 
 
 def fallback_lines(results: Results) -> Iterator[Text]:

@@ -83,12 +83,7 @@ def _cause_group(cause: str | None, cells: list[Cell], results: Results) -> Iter
     limit = MOST_CELLS_OF_A_CAUSE if cause else MOST_UNRECOGNISED
     said = ""
     for cell in cells[:limit]:
-        yield line(
-            "    ",
-            (cell.status, status_style(cell)),
-            f" {cell.case} on {cell.target}",
-            (remarks(cell), "yellow"),
-        )
+        yield _cell_line(cell, indent=4)
         if cell.message and cell.message != said:
             yield line(f"      {brief(cell.message)}")
         said = cell.message
@@ -97,6 +92,11 @@ def _cause_group(cause: str | None, cells: list[Cell], results: Results) -> Iter
         yield line(("    Why: ", "cyan"), brief(info.explanation))
         for remedy in info.remedies[:MOST_REMEDIES]:
             yield line(("    Try: ", "cyan"), brief(remedy))
+
+
+def _cell_line(cell: Cell, indent: int) -> Text:
+    where = f" {cell.case} on {cell.target}"
+    return line(" " * indent, (cell.status, status_style(cell)), where, (remarks(cell), "yellow"))
 
 
 def _outages(results: Results) -> Iterator[Text]:
@@ -127,12 +127,7 @@ def _now_passing(results: Results) -> Iterator[Text]:
     if cells:
         yield line(("Listed as known failures, but no longer failing", "bold"))
     for cell in cells[:MOST_ENTRIES]:
-        yield line(
-            "  ",
-            (cell.status, status_style(cell)),
-            f" {cell.case} on {cell.target}",
-            (" (wholly on the CPU)" if cell.wholly_on_cpu else "", "yellow"),
-        )
+        yield _cell_line(cell, indent=2)
     yield from left_out(cells, MOST_ENTRIES)
 
 

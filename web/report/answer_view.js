@@ -1,0 +1,80 @@
+// For one model or a few: the releases where each works, and why it fails elsewhere.
+
+import { methodFacts, modelSummary } from "./case_facts.js";
+import { cellButton } from "./cell_button.js";
+import { el, prose } from "./dom.js";
+import { caveatNotes } from "./matrix_view.js";
+import { headlineMetrics } from "./output_detail.js";
+import { causeTitle, cellAt, grouped, optionsText, run } from "./run.js";
+import { kindOf, statusBadge, verdictText } from "./status.js";
+
+/** With one model and nothing else to report, the page's own heading is that model's verdict. */
+export function soleAnswer() {
+  return run.digest.answers.length === 1 && !run.problems ? run.digest.answers[0] : undefined;
+}
+
+export function answerView() {
+  return [run.digest.answers.map(answerCard), caveatNotes([...run.targets.values()])];
+}
+
+function answerCard(answer) {
+  const info = run.cases.get(answer.case);
+  const families = [...grouped(answer.spans, (span) => span.family).values()];
+  return el(
+    "article.answer",
+    !soleAnswer() &&
+      el("header", el("h2", info.name), el("span.muted", modelSummary(info)), verdictText(answer.verdict)),
+    info.summary && el("p", prose(info.summary)),
+    (info.notes ?? []).map((note) => el("p.callout.doubt", prose(note))),
+    families.length > 0 &&
+      el(
+        "div.families",
+        families.map((spans) => familyRow(info, spans)),
+      ),
+    methodFacts(info),
+  );
+}
+
+function familyRow(info, spans) {
+  const target = run.targets.get(spans[0].targets[0]);
+  const name = el(
+    "h3",
+    el("span.muted", `${target.runtime} `),
+    target.provider,
+    target.caveat && "†",
+    el("span.options", [optionsText(target), target.details?.implementation].filter(Boolean).join(" · ")),
+  );
+  return el(
+    "section.family",
+    name,
+    el(
+      "div.spans",
+      spans.map((span) => spanRow(info, span)),
+    ),
+  );
+}
+
+function spanRow(info, span) {
+  const cells = span.targets.map((target) => cellAt(info.name, target));
+  // The one that is furthest off speaks for the range, and the newest among equals.
+  const cell = cells.reduce((worst, other) => ((other.rel_l2 ?? 0) >= (worst.rel_l2 ?? 0) ? other : worst));
+  const fails = kindOf(cell) === "fails";
+  const fellBack = !cell.onCpu && cell.fallbacks?.map((fallback) => `${fallback.count} ${fallback.operator}`);
+  const notes = new Set(cells.flatMap((each) => each.notes ?? []));
+  const button = cellButton(
+    cell,
+    "span",
+    el("span.releases", span.label),
+    el("span", statusBadge(cell)),
+    el(
+      "span.why",
+      fails && el("strong", prose(causeTitle(cell.cause))),
+      cell.message && el("span.message", cell.message),
+      el("span.muted", headlineMetrics(cell)),
+      fellBack && el("span.muted.message", `On the CPU: ${fellBack.join(", ")}`),
+      [...notes].map((note) => el("span.note", prose(note))),
+    ),
+  );
+  button.removeAttribute("aria-label"); // its own text says more
+  return button;
+}

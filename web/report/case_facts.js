@@ -1,0 +1,42 @@
+// What is known of a case, for the answer and for a cell's panel.
+import { bullets, el, facts, link } from "./dom.js";
+import { counted, fileSize } from "./format.js";
+
+export function modelSummary(info) {
+  const opsets = Object.entries(info.opsets ?? {}).map(
+    ([domain, version]) => `${domain || "opset"} ${version}`,
+  );
+  return [
+    info.nodes && counted(info.nodes, "node"),
+    fileSize(info.size),
+    info.ir_version && `IR ${info.ir_version}`,
+    ...opsets,
+  ]
+    .filter(Boolean)
+    .join(" · ");
+}
+
+/** How the case was run and judged. */
+export function methodFacts(info) {
+  const dataSets = (info.data_sets ?? []).filter((dataSet) => dataSet.chosen);
+  return facts([
+    ["Reference", info.reference],
+    [
+      "Inputs",
+      dataSets.map(({ name, chosen }) =>
+        el("div.data-set", dataSets.length > 1 && el("strong", name), bullets(chosen)),
+      ),
+    ],
+    ["Kept in", info.kept && el("code", info.kept)],
+  ]);
+}
+
+export function modelFacts(info) {
+  return facts([
+    ["Model", modelSummary(info)],
+    ["Operators", info.operators?.join(", ")],
+    ["Types", info.dtypes?.join(", ")],
+    ...Object.entries(info.tags ?? {}),
+    ["Source", info.source && link(info.source)],
+  ]);
+}

@@ -1,0 +1,103 @@
+// Failures grouped by cause, and the nodes that fell back to the CPU.
+import { cellButton } from "./cell_button.js";
+import { causeBody } from "./cell_detail.js";
+import { el, growingList, prose } from "./dom.js";
+import { cellTest, isFiltered, UNRECOGNISED } from "./filters.js";
+import { counted, listed, whole } from "./format.js";
+import { causeTitle, grouped, run } from "./run.js";
+import { addressOf } from "./state.js";
+import { isUnexpectedFailure, kindOf, lookOf, STATUSES, sign } from "./status.js";
+
+const GROUPS_AT_ONCE = 40;
+const CASES_AT_ONCE = 4;
+const TARGETS_OF_A_CASE = 8;
+
+export function causesView(state) {
+  const failures = run.cells.filter((cell) => kindOf(cell) === "fails").filter(cellTest(state));
+  if (failures.length === 0) return el("p.empty", { role: "status" }, "No failure matches these filters.");
+  const groups = [...grouped(failures, (cell) => cell.cause)]
+    .map(([id, cells]) => ({ id, cells, unexpected: cells.filter(isUnexpectedFailure).length }))
+    .sort((a, b) => b.unexpected - a.unexpected || b.cells.length - a.cells.length);
+  return growingList("div.groups", groups, GROUPS_AT_ONCE, causeGroup);
+}
+
+function causeGroup({ id, cells, unexpected }) {
+  const inMatrix = addressOf({ view: "matrix", cause: id ?? UNRECOGNISED, page: "", case: "", target: "" });
+  const about = el(
+    "div",
+    el("h2", prose(causeTitle(id))),
+    el(
+      "p.muted",
+      id && [el("code", id), " · "],
+      el("a", { href: inMatrix }, counted(cells.length, "cell")),
+      unexpected > 0 && [" · ", el("strong.bad", `${whole(unexpected)} unexpected`)],
+    ),
+    causeBody(id),
+  );
+  return el(
+    "article.group",
+    about,
+    caseList(cells, (cell) => cell.message),
+  );
+}
+
+export function fallbacksView(state) {
+  const entries = run.cells
+    .filter((cell) => cell.fallbacks)
+    .filter(cellTest(state))
+    .flatMap((cell) => cell.fallbacks.map((fallback) => ({ cell, ...fallback })));
+  if (entries.length === 0) {
+    return el(
+      "p.empty",
+      { role: "status" },
+      isFiltered(state) ? "No fallback matches these filters." : "No node fell back.",
+    );
+  }
+  const groups = [...grouped(entries, (entry) => entry.reason ?? "")].sort(
+    (a, b) => b[1].length - a[1].length,
+  );
+  return growingList("div.groups", groups, GROUPS_AT_ONCE, fallbackGroup);
+}
+
+function fallbackGroup([reason, entries]) {
+  const byCell = grouped(entries, (entry) => entry.cell);
+  const operators = [...new Set(entries.map((entry) => entry.operator))].sort();
+  const about = el(
+    "div",
+    el("h2", prose(reason || "The runtime gave no reason")),
+    el("p.muted", counted(byCell.size, "cell")),
+    el("p", listed(operators, 40)),
+  );
+  const nodesOf = (cell) =>
+    byCell
+      .get(cell)
+      .map((entry) => `${entry.count} ${entry.operator}`)
+      .join(", ");
+  return el("article.group", about, caseList([...byCell.keys()], nodesOf));
+}
+
+/** Each case with its targets, the unexpected ones first. */
+function caseList(cells, describe) {
+  const ordered = [...cells].sort((a, b) => a.expected - b.expected);
+  return growingList("ul.cases", [...grouped(ordered, (cell) => cell.case)], CASES_AT_ONCE, ([name, own]) =>
+    el(
+      "li",
+      el("strong", name),
+      el("span.message", describe(own[0])),
+      growingList("div.targets", own, TARGETS_OF_A_CASE, (cell) => el("span", targetButton(cell))),
+    ),
+  );
+}
+
+function targetButton(cell) {
+  const { sign: glyph, short } = STATUSES[cell.status];
+  const name = el("span.target", cell.target.replace(/^onnxruntime-/, ""));
+  return cellButton(
+    cell,
+    `badge.${lookOf(cell)}`,
+    sign(glyph),
+    short,
+    name,
+    cell.onCpu && el("span.cpu", "CPU"),
+  );
+}

@@ -1,0 +1,39 @@
+// Any view opens a cell with one of these buttons, and the panel returns the focus to it.
+import { el } from "./dom.js";
+import { changeState, currentState } from "./state.js";
+import { lookOf, STATUSES, sign, statusWords } from "./status.js";
+
+const cellOfButton = new WeakMap();
+
+export function cellButton(cell, selector, ...content) {
+  const button = el(
+    `button.opens-cell.${selector}`,
+    {
+      type: "button",
+      "aria-haspopup": "dialog",
+      "aria-label": `${cell.case} on ${cell.target}: ${statusWords(cell)}`,
+      // Going from cell to cell is one step for the Back button.
+      onclick: () =>
+        changeState({ case: cell.case, target: cell.target }, { replace: "case" in currentState() }),
+    },
+    content,
+  );
+  cellOfButton.set(button, cell);
+  return button;
+}
+
+/** The sign and short word of a status, as the grid shows it. */
+export function markContent(cell) {
+  const { sign: glyph, short } = STATUSES[cell.status];
+  return [sign(glyph), short, cell.onCpu && el("span.cpu", "CPU")];
+}
+
+export function cellMark(cell) {
+  const button = cellButton(cell, `mark.${lookOf(cell)}`, markContent(cell));
+  button.title = [statusWords(cell), cell.message.slice(0, 300)].filter(Boolean).join("\n");
+  return button;
+}
+
+export function buttonsOf(cell) {
+  return [...document.querySelectorAll(".opens-cell")].filter((button) => cellOfButton.get(button) === cell);
+}

@@ -1,0 +1,118 @@
+// All that is known of one cell.
+import { methodFacts, modelFacts } from "./case_facts.js";
+import { bullets, copyable, el, facts, link, prose, section, table } from "./dom.js";
+import { counted, duration, listed, whole } from "./format.js";
+import { outputDetails } from "./output_detail.js";
+import { causeTitle, run } from "./run.js";
+import { isGood, kindOf, STATUSES } from "./status.js";
+
+// Each takes the cell, its case and its target, and gives elements or nothing.
+const CELL_SECTIONS = [
+  outcomeSection,
+  causeSection,
+  (cell) => section(cell.data_set ? `Outputs of ${cell.data_set}` : "Outputs", outputDetails(cell)),
+  placementSection,
+  commandSection,
+  (cell) => foldedText("Full error", cell.error),
+  (cell) => foldedText("Log", cell.log),
+  targetSection,
+  (_, info) =>
+    section("Case", info.summary && el("p", prose(info.summary)), methodFacts(info), modelFacts(info)),
+];
+
+export function cellDetail(cell) {
+  return CELL_SECTIONS.map((render) => render(cell, run.cases.get(cell.case), run.targets.get(cell.target)));
+}
+
+function outcomeSection(cell, info, target) {
+  const notes = [target.caveat, ...(cell.notes ?? []), ...(info.notes ?? [])].filter(Boolean);
+  return el(
+    "div.outcome",
+    el("p.muted", STATUSES[cell.status].meaning, cell.data_set && ` Data set: ${cell.data_set}.`),
+    cell.message && el("pre", cell.message),
+    cell.onCpu &&
+      el(
+        "p.callout.doubt",
+        `Every node ran on the CPU, so this says nothing about the ${target.provider} kernels.`,
+      ),
+    cell.known && knownFailure(cell),
+    notes.map((note) => el("p.callout.doubt", prose(note))),
+  );
+}
+
+function knownFailure(cell) {
+  const { reason, link: address } = cell.known;
+  const mended = kindOf(cell) !== "fails";
+  const title = mended ? "Listed as a known failure, but it did not fail." : "Known failure.";
+  return el("p.callout.plain", el("strong", title), " ", prose(reason), " ", address && link(address));
+}
+
+export function causeBody(id) {
+  if (!id)
+    return el(
+      "p",
+      "Nothing in the catalogue of causes matches. ",
+      prose("`ortmatrix diagnose` looks for the node and a fix."),
+    );
+  const info = run.causes.get(id);
+  return (
+    info && [
+      el("p", prose(info.explanation)),
+      bullets(info.remedies),
+      (info.links ?? []).map((address) => el("p.source", link(address))),
+    ]
+  );
+}
+
+function causeSection(cell) {
+  if (!cell.cause && kindOf(cell) !== "fails") return undefined;
+  return section("Cause", el("p", el("strong", prose(causeTitle(cell.cause)))), causeBody(cell.cause));
+}
+
+function placementSection(cell, _, target) {
+  const counts = Object.entries(cell.placement ?? {});
+  if (counts.length === 0 && !cell.fallbacks) {
+    const ranOnGpu = target.details?.adapter && isGood(cell);
+    return ranOnGpu && section("Placement", el("p.muted", "The runtime does not tell where its nodes ran."));
+  }
+  const rows = (cell.fallbacks ?? []).map(({ operator, count, nodes = [], reason }) => [
+    `${whole(count)} ${operator}`,
+    [prose(reason ?? "No reason given"), el("div.muted", listed(nodes, 5))],
+  ]);
+  return section(
+    "Placement",
+    el("p", counts.map(([provider, count]) => `${counted(count, "node")} on ${provider}`).join(", ")),
+    rows.length > 0 && table(["On the CPU", "Why"], rows),
+  );
+}
+
+function commandSection(cell, info, target) {
+  if (!info.quoted) return undefined; // with no arguments, the command would run something else
+  const command = (verb) =>
+    copyable(`ortmatrix ${verb} ${info.quoted} -t ${target.quoted}`, `the ${verb} command`);
+  return section(
+    run.digest.shell === "sh" ? "Run it again" : `Run it again (${run.digest.shell})`,
+    command("run"),
+    kindOf(cell) === "fails" && [el("p.muted", "Find the node, and try fixes:"), command("diagnose")],
+  );
+}
+
+function foldedText(title, text) {
+  return text && el("details.text", el("summary", title), el("pre", { tabindex: 0 }, text));
+}
+
+function targetSection(cell, _, target) {
+  return section(
+    "Target",
+    facts([
+      ["Asked for as", target.requested],
+      ...Object.entries(target.details ?? {}).map(([name, value]) => [
+        name.charAt(0).toUpperCase() + name.slice(1),
+        value,
+      ]),
+      ["Load time", duration(cell.load_ms)],
+      ["Run time", duration(cell.run_ms)],
+      ["Reused", cell.reused && "This result comes from an earlier run."],
+    ]),
+  );
+}

@@ -1,0 +1,88 @@
+// What every view starts with: the verdict, and all that keeps the run from being the whole truth.
+import { soleAnswer } from "./answer_view.js";
+import { modelSummary } from "./case_facts.js";
+import { el, growingList, prose } from "./dom.js";
+import { statusTest } from "./filters.js";
+import { counted, listed, moment } from "./format.js";
+import { run } from "./run.js";
+import { addressOf } from "./state.js";
+import { verdictText } from "./status.js";
+import { themeButton } from "./theme.js";
+
+const ALERTS_AT_ONCE = 5;
+
+export function masthead() {
+  const sole = soleAnswer();
+  const targets = [...run.targets.values()].filter((target) => !target.pathTwin);
+  const extent = sole
+    ? modelSummary(run.cases.get(sole.case))
+    : `${counted(run.cases.size, "case")} on ${counted(targets.length, "target")}`;
+  const context = [
+    extent,
+    moment(run.started),
+    run.browser,
+    run.machine && `${run.machine.system} ${run.machine.architecture}`,
+  ];
+  const found = alerts();
+  return el(
+    "header.masthead",
+    el("div.brand", el("span.wordmark", "ortmatrix"), themeButton()),
+    el(
+      "div.headline",
+      el("h1", sole?.case ?? "ONNX Runtime compatibility"),
+      verdictText(sole?.verdict ?? run.digest.verdict),
+    ),
+    el("p.muted", context.filter(Boolean).join(" · ")),
+    run.not_run &&
+      el("p.muted", `Not run: ${run.not_run.map((entry) => entry.replace(/\.$/, "")).join("; ")}.`),
+    found.length > 0 &&
+      growingList("div.alerts", found, ALERTS_AT_ONCE, ([tone, title, ...words]) =>
+        el(`p.callout.${tone}`, el("strong", title), " ", words),
+      ),
+  );
+}
+
+/** Each is a tone, a title and the words after it; the gravest come first. */
+function alerts() {
+  const { shard } = run;
+  const mended = run.cells.filter(statusTest("mended"));
+  return [
+    run.complete === false && [
+      "doubt",
+      "This run is incomplete.",
+      "It was interrupted or lacks a shard. A missing cell is not a pass.",
+    ],
+    shard?.count > 1 && [
+      "doubt",
+      `This is shard ${shard.index} of ${shard.count}.`,
+      "The other shards hold the missing cells.",
+    ],
+    ...run.digest.outages.map(outageAlert),
+    ...(run.problems ?? []).map((problem) => [
+      "doubt",
+      `${problem.case} could not be used.`,
+      prose(problem.message),
+    ]),
+    mended.length > 0 && [
+      "plain",
+      "Listed as known failures, but no longer failing:",
+      el("a", { href: addressOf({ view: "matrix", status: "mended" }, {}) }, counted(mended.length, "cell")),
+    ],
+    ...(run.notes ?? []).map((note) => ["plain", "Note:", prose(note)]),
+  ].filter(Boolean);
+}
+
+function outageAlert(outage) {
+  const title = `${outage.status === "fault" ? "Fault on" : "Unavailable:"} ${listed(outage.targets, 3)}.`;
+  const address = addressOf(
+    { view: "matrix", status: outage.status, case: outage.case, target: outage.targets[0] },
+    {},
+  );
+  return [
+    "doubt",
+    title,
+    prose(outage.message),
+    " ",
+    el("a", { href: address }, `No result for ${counted(outage.cells, "cell")}`),
+  ];
+}

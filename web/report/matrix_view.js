@@ -1,0 +1,189 @@
+// Cases by targets.
+import { cellMark, markContent } from "./cell_button.js";
+import { el, prose } from "./dom.js";
+import { cellTest, isFiltered, isOfRuntime } from "./filters.js";
+import { counted, listed, whole } from "./format.js";
+import { makeNavigable } from "./grid_keys.js";
+import { paged } from "./pager.js";
+import { grouped, optionsText, run } from "./run.js";
+import { kindOf, lookOf, STATUSES } from "./status.js";
+
+const CELLS_ON_A_PAGE = 2500;
+const FEWEST_CASES_ON_A_PAGE = 20;
+const TOTALS = {
+  Works: (cell) => kindOf(cell) === "works",
+  "of which wholly on the CPU": (cell) => kindOf(cell) === "works" && cell.onCpu,
+  "Not judged": (cell) => kindOf(cell) === "unjudged",
+  Fails: (cell) => kindOf(cell) === "fails",
+  "No result": (cell) => kindOf(cell) === "no-result",
+};
+
+export function matrixView(state) {
+  const matches = cellTest(state);
+  const columns = [...run.targets.values()].filter(
+    (target) => !target.pathTwin && isOfRuntime(target, state.runtime),
+  );
+  const all = [...run.cases.values()];
+  const cases = isFiltered(state) ? all.filter((info) => [...info.cells.values()].some(matches)) : all;
+  if (cases.length === 0 || columns.length === 0) {
+    return el(
+      "p.empty",
+      { role: "status" },
+      run.cells.length ? "No cell matches these filters." : "This run has no cells.",
+    );
+  }
+  const size = Math.max(FEWEST_CASES_ON_A_PAGE, Math.floor(CELLS_ON_A_PAGE / columns.length / 10) * 10);
+  const page = paged(cases, size, state, "Cases", cases.indexOf(run.cases.get(state.case)));
+  const families = [
+    ...grouped(columns, (target) => `${target.runtime}:${target.provider},${optionsText(target)}`).values(),
+  ];
+  const starts = new Set(families.map(([first]) => first));
+  const slot = (target) => (starts.has(target) ? "td.start" : "td");
+  const body = el(
+    "tbody",
+    page.shown.map((info) => caseRows(info, columns, slot, matches)),
+  );
+  makeNavigable(body);
+  const grid = el(
+    "table.matrix",
+    { role: "grid", "aria-label": "Cases by targets" },
+    matrixHead(families, starts, cases.length),
+    body,
+    matrixFoot(cases, columns, slot),
+  );
+  grid.style.setProperty("--columns", columns.length);
+  return [el("div.above-grid", legend(), page.above), gridFrame(grid), page.below, caveatNotes(columns)];
+}
+
+/** A grid that fits scrolls with the page. A wider one scrolls in a frame, where its headings can still stick. */
+function gridFrame(grid) {
+  const frame = el("div.frame", grid);
+  const observer = new ResizeObserver(() => {
+    if (!frame.isConnected) observer.disconnect();
+    // In the next frame, since a change of size inside the observer's own call is an error.
+    requestAnimationFrame(() => frame.classList.toggle("scrolls", grid.offsetWidth > frame.clientWidth + 1));
+  });
+  observer.observe(frame);
+  return frame;
+}
+
+function matrixHead(families, starts, caseCount) {
+  const columns = families.flat();
+  const heading = (members, ...content) =>
+    el("th.start", { scope: "colgroup", colspan: members.length }, content);
+  const runtimes = [...grouped(columns, (target) => target.runtime)].map(([name, members]) =>
+    heading(members, name),
+  );
+  const providers = families.map((members) =>
+    heading(members, members[0].provider, el("span.options", optionsText(members[0]))),
+  );
+  const releases = columns.map((target) =>
+    el(
+      starts.has(target) ? "th.start" : "th",
+      {
+        scope: "col",
+        title: [target.target, target.details?.adapter, target.caveat].filter(Boolean).join("\n"),
+      },
+      target.version,
+      target.caveat && "†",
+    ),
+  );
+  const total = caseCount === run.cases.size ? "" : `${whole(caseCount)} of `;
+  const corner = el(
+    "th.corner",
+    { rowspan: 3, scope: "col" },
+    el("span", { role: "status" }, total, counted(run.cases.size, "case")),
+  );
+  return el(
+    "thead",
+    el("tr.runtimes", corner, runtimes),
+    el("tr.providers", providers),
+    el("tr.releases", releases),
+  );
+}
+
+function caseRows(info, columns, slot, matches) {
+  const slots = (nameOf) =>
+    columns.map((target) => {
+      const cell = info.cells.get(nameOf(target));
+      if (!cell) return el(`${slot(target)}.absent`, { "aria-label": "not run", title: "not run" }, "·");
+      return el(`${slot(target)}.${matches(cell) ? "" : "faded"}`, cellMark(cell));
+    });
+  const name = el("div", el("span.name", info.name), info.summary && el("span.summary", prose(info.summary)));
+  const title = [info.name, info.summary].filter(Boolean).join("\n");
+  const bothWays = columns.some((target) => info.cells.has(target.bufferTwin));
+  return [
+    el(
+      "tr",
+      el("th", { scope: "row", title }, name),
+      slots((target) => target.target),
+    ),
+    bothWays &&
+      el(
+        "tr.from-buffer",
+        el("th", { scope: "row", "aria-label": `${info.name}, from a buffer` }, el("div", "↳ from a buffer")),
+        slots((target) => target.bufferTwin),
+      ),
+  ];
+}
+
+function matrixFoot(cases, columns, slot) {
+  const cellsOf = columns.map((target) =>
+    cases
+      .flatMap((info) => [info.cells.get(target.target), info.cells.get(target.bufferTwin)])
+      .filter(Boolean),
+  );
+  const rows = Object.entries(TOTALS).map(([label, test]) => {
+    const counts = cellsOf.map((cells) => cells.filter(test).length);
+    const figures = columns.map((target, index) =>
+      el(slot(target), counts[index] ? whole(counts[index]) : "–"),
+    );
+    return counts.some(Boolean) && el("tr", el("th", { scope: "row" }, el("div", label)), figures);
+  });
+  return cases.length > 1 && el("tfoot", rows);
+}
+
+function legend() {
+  const seen = grouped(run.cells, (cell) =>
+    kindOf(cell) === "fails" ? String(cell.expected) : cell.onCpu ? "cpu" : cell.status,
+  );
+  const entries = [
+    ["pass", "pass"],
+    ["cpu", "ran wholly on the CPU"],
+    ["drift", "within the model's noise"],
+    ["unjudged", "values not judged"],
+    ["true", "known failure"],
+    ["false", "unexpected failure"],
+    ["unavailable", "unavailable"],
+    ["fault", "ortmatrix failed"],
+  ];
+  const items = entries
+    .filter(([key]) => seen.has(key))
+    .map(([key, words]) => {
+      const [cell] = seen.get(key);
+      return el(
+        "li",
+        { title: STATUSES[cell.status].meaning },
+        el(`span.mark.${lookOf(cell)}`, markContent(cell)),
+        words,
+      );
+    });
+  return el("ul.legend", { "aria-label": "Legend" }, items);
+}
+
+export function caveatNotes(targets) {
+  const byCaveat = grouped(
+    targets.filter((target) => target.caveat),
+    (target) => target.caveat,
+  );
+  return [...byCaveat].map(([caveat, members]) =>
+    el(
+      "p.footnote",
+      `† ${listed(
+        members.map((target) => target.target),
+        3,
+      )}: `,
+      prose(caveat),
+    ),
+  );
+}

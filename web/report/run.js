@@ -1,0 +1,53 @@
+// The run that the page shows. As in results.json, a field at its default is absent.
+import { embedded } from "./dom.js";
+
+function loadRun() {
+  const results = embedded("results");
+  const digest = embedded("digest");
+  const cases = new Map(
+    (results.cases ?? []).map((info, index) => [
+      info.name,
+      { ...info, quoted: digest.quotedCases[index], cells: new Map() },
+    ]),
+  );
+  const twins = new Map(digest.twins);
+  const targets = new Map(
+    (results.targets ?? []).map((info, index) => [
+      info.target,
+      { ...info, quoted: digest.quotedTargets[index], pathTwin: twins.get(info.target) },
+    ]),
+  );
+  for (const [buffer, path] of twins) targets.get(path).bufferTwin = buffer;
+  for (const cell of results.cells) cases.get(cell.case).cells.set(cell.target, cell);
+  for (const index of digest.onCpu) results.cells[index].onCpu = true;
+  const causes = new Map(Object.entries(results.causes ?? {}));
+  return { ...results, cases, targets, causes, digest, extra: embedded("extra") };
+}
+
+/** `Results`, with `cases`, `targets` and `causes` as maps by name, and each case's `cells` by target. */
+export const run = loadRun();
+
+export function cellAt(caseName, target) {
+  return run.cases.get(caseName)?.cells.get(target);
+}
+
+export function causeTitle(id) {
+  return id ? (run.causes.get(id)?.title ?? id) : "Cause not recognised";
+}
+
+export function optionsText(target) {
+  return Object.entries(target.options ?? {})
+    .map(([name, value]) => `${name}=${value}`)
+    .join(", ");
+}
+
+/** `Map.groupBy`, which Safari lacks before 17.4. */
+export function grouped(items, keyOf) {
+  const groups = new Map();
+  for (const item of items) {
+    const key = keyOf(item);
+    if (groups.has(key)) groups.get(key).push(item);
+    else groups.set(key, [item]);
+  }
+  return groups;
+}
