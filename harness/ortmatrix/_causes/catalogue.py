@@ -27,6 +27,7 @@ class Sign(Entry):
 
     strength: Strength = "certain"
     unconfirmed: Literal["likely", "possible"] = "possible"
+    explain: bool = True
 
     error: tuple[str, ...] = ()
     log: tuple[str, ...] = ()
@@ -53,7 +54,7 @@ class Sign(Entry):
     max_nodes: int = 0
 
     inputs: tuple[Literal["lowest-float", "large-mean", "nan", "infinity", "beyond-int32"], ...] = ()
-    symptom: tuple[Literal["zeros", "nan", "shape", "values", "slight"], ...] = ()
+    symptom: tuple[Literal["zeros", "nan", "shape", "values", "slight", "gross"], ...] = ()
 
     @field_validator("error", "log", "unless")
     @classmethod

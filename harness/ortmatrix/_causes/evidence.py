@@ -94,10 +94,12 @@ def _symptoms(output: OutputReport) -> set[str]:
     if output.actual != output.expected and output.actual and output.expected:
         return {"shape"}
     worst = output.worst.actual.lower() if output.worst else ""
+    slight = output.rel_l2 is not None and output.rel_l2 < _SLIGHT_REL_L2
     present = {
         "values": True,
         "zeros": output.all_zero,
         "nan": "nan" in worst or "inf" in worst,
-        "slight": output.rel_l2 is not None and output.rel_l2 < _SLIGHT_REL_L2,
+        "slight": slight,
+        "gross": not slight,
     }
     return {name for name, holds in present.items() if holds}

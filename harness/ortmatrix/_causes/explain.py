@@ -1,0 +1,80 @@
+"""The causes that a pasted error or log may have, likeliest first."""
+
+import re
+from dataclasses import dataclass
+
+from ortmatrix._causes.catalogue import Cause, Sign, Strength, catalogue
+from ortmatrix._causes.evidence import fits_model
+from ortmatrix._causes.phrases import occurs, squash, without_colours
+from ortmatrix._records.facts import Facts
+
+_ORDER: tuple[Strength, ...] = ("certain", "likely", "general", "possible")
+# An address in a WebAssembly heap, alone or as all that an error says.
+_BARE_NUMBER = re.compile(
+    r"(?:\A\s{0,20}|(?:uncaught(?: \(in promise\))?|error|exception|model|session)\"?:? {1,4})"
+    r"[\"']?\d{6,10}[\"'.]?\}?[ \t\r]{0,20}$",
+    re.IGNORECASE | re.MULTILINE,
+)
+
+
+@dataclass(frozen=True, slots=True)
+class Candidate:
+    cause: Cause
+    strength: Strength
+    fits_model: bool
+    """The model has what this cause needs, beyond the words."""
+
+
+def candidates(text: str, facts: Facts | None = None) -> list[Candidate]:
+    """Harmless warnings come last. A mere possibility is listed only when nothing better is."""
+    squashed = squash(text)
+    has_bare_number = _BARE_NUMBER.search(without_colours(text)) is not None
+    if facts is not None and not facts.nodes:
+        facts = None  # a .ort file, which tells nothing
+    found = []
+    for cause in catalogue().values():
+        matches = [
+            Candidate(cause, _strength(sign, facts), facts is not None and sign.asks_of_model)
+            for sign in cause.signs
+            if _is_in_text(sign, squashed, has_bare_number) and _is_allowed(sign, facts)
+        ]
+        if matches:
+            found.append(min(matches, key=_rank))
+    found.sort(key=_rank)
+    if any(_explains(candidate) for candidate in found):
+        return [candidate for candidate in found if candidate.strength != "possible"]
+    return found
+
+
+def _is_in_text(sign: Sign, squashed: str, has_bare_number: bool) -> bool:
+    return (
+        sign.explain
+        and sign.has_text
+        and (has_bare_number or not sign.bare_number)
+        and all(any(occurs(phrase, squashed) for phrase in part) for part in (sign.error, sign.log) if part)
+        and not any(occurs(phrase, squashed) for phrase in sign.unless)
+    )
+
+
+def _is_allowed(sign: Sign, facts: Facts | None) -> bool:
+    return facts is None or fits_model(sign, facts)
+
+
+def _strength(sign: Sign, facts: Facts | None) -> Strength:
+    if not sign.asks_of_model:
+        return sign.strength
+    if facts is None:
+        return sign.unconfirmed
+    # Pasted text does not tell the release, so a sign that depends on one stays unproved.
+    return "likely" if sign.strength == "certain" and sign.versions != "*" else sign.strength
+
+
+def _explains(candidate: Candidate) -> bool:
+    only_restates = any(sign.bare_number and sign.strength == "certain" for sign in candidate.cause.signs)
+    return candidate.strength != "possible" and not candidate.cause.harmless and not only_restates
+
+
+def _rank(candidate: Candidate) -> tuple[bool, int, bool, bool]:
+    # Among possibilities, one that the words alone raise beats one that also needs an unseen model.
+    needs_model = candidate.strength == "possible" and candidate.cause.scope == "file"
+    return candidate.cause.harmless, _ORDER.index(candidate.strength), not candidate.fits_model, needs_model
