@@ -24,8 +24,8 @@ def matmul_nbits(draw: Draw) -> Recipe:
 def group_query_attention(draw: Draw) -> Recipe:
     """One decoding step of GroupQueryAttention, with four query heads on two cached key and value heads."""
     graph = """(float[1,1,64] query, float[1,1,32] key, float[1,1,32] value,
-                float[1,2,3,16] past_key, float[1,2,3,16] past_value, int32[1] last_index, int32 length)
-        => (float[1,1,64] y, float[1,2,4,16] keys, float[1,2,4,16] values) {
+                float[1,2,past,16] past_key, float[1,2,past,16] past_value, int32[1] last_index, int32 length)
+        => (float[1,1,64] y, float[1,2,total,16] keys, float[1,2,total,16] values) {
         [attend] y, keys, values = com.microsoft.GroupQueryAttention<num_heads = 4, kv_num_heads = 2>(
             query, key, value, past_key, past_value, last_index, length
         )

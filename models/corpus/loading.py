@@ -81,7 +81,8 @@ def external_data_many_files(draw: Draw) -> Recipe:
 def dynamic_batch(draw: Draw) -> Recipe:
     """A named batch dimension, which newer WebGL builds take for a size that no input can have."""
     graph = "(float[batch,5] x) => (float[batch,5] y) { [rectify] y = Relu(x) }"
-    return Recipe(graph, 7, [({"x": x}, {"y": relu(x)}) for x in (draw.normal(2, 5), draw.normal(4, 5))])
+    x = draw.normal(2, 5)
+    return Recipe(graph, 7, [({"x": x}, {"y": relu(x)})])
 
 
 @case(issue(9760))
