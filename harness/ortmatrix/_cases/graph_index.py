@@ -1,19 +1,15 @@
 """Looking up what a model itself says of its values. It runs no shape inference and reads no weights."""
 
 from functools import cached_property
-from typing import Any
 
 import onnx
 
 from ortmatrix._cases.walk import all_graphs, all_nodes, constants
 
 
-def attribute(node: onnx.NodeProto, name: str) -> Any:
-    """Its value, or None when it is absent or refers to an attribute of the enclosing function."""
-    for candidate in node.attribute:
-        if candidate.name == name and not candidate.ref_attr_name:
-            return onnx.helper.get_attribute_value(candidate)
-    return None
+def attribute(node: onnx.NodeProto, name: str) -> onnx.AttributeProto:
+    """An empty one when it is absent, so that `.i`, `.s` and `.ints` are safe on any node."""
+    return next((entry for entry in node.attribute if entry.name == name), onnx.AttributeProto())
 
 
 class GraphIndex:
@@ -52,7 +48,7 @@ class GraphIndex:
         if name in self.constants:
             return self.constants[name].data_type
         if cast := self.producer(name, "Cast"):
-            return next((entry.i for entry in cast.attribute if entry.name == "to"), 0)
+            return attribute(cast, "to").i
         return self._declared[name].elem_type if name in self._declared else 0
 
     def shape(self, name: str) -> list[int] | None:

@@ -50,24 +50,24 @@ def _has_int64_branch_beside_another(graph: onnx.GraphProto, index: GraphIndex) 
             has_other_work = True
         elif not from_int64.isdisjoint(node.input):
             from_int64.update(node.output)
-            is_cast |= node.op_type == "Cast" and attribute(node, "to") in _FLOATS
+            is_cast |= node.op_type == "Cast" and attribute(node, "to").i in _FLOATS
     return is_cast and has_other_work
 
 
 def _cast(node: NodeProto, index: GraphIndex) -> Iterator[str]:
     before = index.producer(node.input[0], "Cast")
-    if before and attribute(node, "to") == TensorProto.BOOL:
+    if before and attribute(node, "to").i == TensorProto.BOOL:
         from_float = index.element_type(before.input[0]) in (*_FLOATS, TensorProto.UNDEFINED)
-        if from_float and attribute(before, "to") in (*_INTEGERS, *_INTEGERS_64):
+        if from_float and attribute(before, "to").i in (*_INTEGERS, *_INTEGERS_64):
             yield "cast-integer-then-bool"
 
 
 def _conv(node: NodeProto, index: GraphIndex) -> Iterator[str]:
-    mode, strides = attribute(node, "auto_pad"), attribute(node, "strides") or []
+    mode, strides = attribute(node, "auto_pad").s, attribute(node, "strides").ints
     if mode not in (b"SAME_UPPER", b"SAME_LOWER") or all(stride <= 1 for stride in strides):
         return
     sizes = (index.shape(node.input[0]) or [])[2:]
-    kernel = attribute(node, "kernel_shape") or (index.shape(node.input[-1]) or [])[2:]
+    kernel = attribute(node, "kernel_shape").ints or (index.shape([*node.input, ""][1]) or [])[2:]
     if not len(sizes) == len(kernel) == len(strides) or min(strides) < 1:
         yield "conv-same-pad-strided"
         return
@@ -111,7 +111,7 @@ def _max_pool(node: NodeProto, index: GraphIndex) -> Iterator[str]:
     cast = index.producer(node.input[0], "Cast")
     pad = index.producer((cast or node).input[0], "Pad")
     # After a Relu nothing is below the padding, so folding it does no harm.
-    if pad and attribute(pad, "mode") in (None, b"constant") and not index.producer(pad.input[0], "Relu"):
+    if pad and attribute(pad, "mode").s in (b"", b"constant") and not index.producer(pad.input[0], "Relu"):
         yield "pad-before-maxpool"
 
 

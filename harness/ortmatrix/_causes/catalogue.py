@@ -8,7 +8,7 @@ from typing import Literal, Self
 from pydantic import BaseModel, ConfigDict, field_validator, model_validator
 
 from ortmatrix._causes.phrases import pieces
-from ortmatrix._records.errors import UsageError
+from ortmatrix._records.errors import UsageError, unknown
 from ortmatrix._records.files import read_toml, validated
 from ortmatrix._records.results import CauseInfo
 from ortmatrix._records.status import Status
@@ -16,6 +16,22 @@ from ortmatrix._records.versions import parse_range
 
 DATA = Path(__file__).with_name("data")
 Strength = Literal["certain", "likely", "general", "possible"]
+# What `_cases.traits` can find. They are named here so that `explain` need not import onnx.
+TRAITS = (
+    "cast-integer-then-bool",
+    "conv-same-pad-shifted",
+    "conv-same-pad-strided",
+    "dequantize-8-bit-per-tensor",
+    "dequantized-weight-matmul",
+    "empty-optional-input",
+    "int64-branch-beside-float-branch",
+    "int64-input",
+    "integer-division",
+    "non-tensor-port",
+    "pad-before-maxpool",
+    "symbolic-dimension",
+    "uint8-times-int8",
+)
 
 
 class Entry(BaseModel):
@@ -26,7 +42,7 @@ class Sign(Entry):
     """One way to know a cause. Every key that is given must hold; docs/explain.md describes them."""
 
     strength: Strength = "certain"
-    unconfirmed: Literal["likely", "possible"] = "possible"
+    unconfirmed: Literal["likely", "possible", "omit"] = "possible"
     explain: bool = True
 
     error: tuple[str, ...] = ()
@@ -43,7 +59,7 @@ class Sign(Entry):
     level: Literal["disabled", "basic", "extended", "all"] = "disabled"
     lacks_features: tuple[str, ...] = ()
     has_features: tuple[str, ...] = ()
-    on_provider: bool = False
+    on_provider: str = ""
 
     traits: tuple[str, ...] = ()
     operators: tuple[str, ...] = ()
@@ -63,6 +79,14 @@ class Sign(Entry):
             if not all(pieces(phrase)):
                 raise ValueError(f"{phrase!r} needs Latin letters or digits, on both sides of any `...`")
         return phrases
+
+    @field_validator("traits")
+    @classmethod
+    def _are_known(cls, traits: tuple[str, ...]) -> tuple[str, ...]:
+        for trait in traits:
+            if trait not in TRAITS:
+                raise ValueError(str(unknown("trait", trait, TRAITS)))
+        return traits
 
     @field_validator("versions")
     @classmethod
@@ -105,6 +129,8 @@ class Cause(Entry):
     adapter_limit: bool = False
     """It comes from a limit of the software WebGPU adapter, which a real GPU may not share."""
     harmless: bool = False
+    hides_reason: bool = False
+    """It only says why the message is empty, so it is never a cell's cause."""
     examples: tuple[str, ...] = ()
     signs: tuple[Sign, ...]
 

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from ortmatrix._causes.catalogue import Sign
 from ortmatrix._records.facts import Facts
-from ortmatrix._records.results import OutputReport
+from ortmatrix._records.results import Fallback, OutputReport
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._records.versions import at_least, in_range
@@ -33,6 +33,8 @@ class Evidence:
     features: Sequence[str] = ()
     inputs: "Values | None" = None
     """The failing data set's inputs. Pass them: they tell a fault of extreme values from an unrelated one."""
+    fallbacks: Sequence[Fallback] = ()
+    """Pass them: a GPU kernel is not to blame for a node that ran on the CPU."""
 
 
 def fits_model(sign: Sign, facts: Facts) -> bool:
@@ -60,7 +62,7 @@ def fits_target(sign: Sign, evidence: Evidence) -> bool:
         and not (sign.optimizer and sign.optimizer in target.option("without").split("+"))
         and set(sign.has_features).issubset(evidence.features)
         and set(sign.lacks_features).isdisjoint(evidence.features)
-        and (not sign.on_provider or _ran_on_provider(evidence))
+        and (not sign.on_provider or _ran_on_provider(sign.on_provider, evidence))
     )
 
 
@@ -86,7 +88,9 @@ def _implementation(evidence: Evidence) -> str:
     return "JSEP" if target.runtime == "onnxruntime-web" and in_typescript else "C++"
 
 
-def _ran_on_provider(evidence: Evidence) -> bool:
+def _ran_on_provider(operator: str, evidence: Evidence) -> bool:
+    if any(fallback.operator == operator for fallback in evidence.fallbacks):
+        return False
     return evidence.placement is None or evidence.placement.get(evidence.target.provider, 0) > 0
 
 

@@ -57,24 +57,21 @@ def _is_in_text(sign: Sign, squashed: str, has_bare_number: bool) -> bool:
 
 
 def _is_allowed(sign: Sign, facts: Facts | None) -> bool:
-    return facts is None or fits_model(sign, facts)
+    return sign.unconfirmed != "omit" if facts is None else fits_model(sign, facts)
 
 
 def _strength(sign: Sign, facts: Facts | None) -> Strength:
     if not sign.asks_of_model:
         return sign.strength
     if facts is None:
-        return sign.unconfirmed
+        return "likely" if sign.unconfirmed == "likely" else "possible"
     # Pasted text does not tell the release, so a sign that depends on one stays unproved.
     return "likely" if sign.strength == "certain" and sign.versions != "*" else sign.strength
 
 
 def _explains(candidate: Candidate) -> bool:
-    only_restates = any(sign.bare_number and sign.strength == "certain" for sign in candidate.cause.signs)
-    return candidate.strength != "possible" and not candidate.cause.harmless and not only_restates
+    return candidate.strength != "possible" and not (candidate.cause.harmless or candidate.cause.hides_reason)
 
 
-def _rank(candidate: Candidate) -> tuple[bool, int, bool, bool]:
-    # Among possibilities, one that the words alone raise beats one that also needs an unseen model.
-    needs_model = candidate.strength == "possible" and candidate.cause.scope == "file"
-    return candidate.cause.harmless, _ORDER.index(candidate.strength), not candidate.fits_model, needs_model
+def _rank(candidate: Candidate) -> tuple[bool, int, bool]:
+    return candidate.cause.harmless, _ORDER.index(candidate.strength), not candidate.fits_model

@@ -29,7 +29,7 @@ _BARE_FUNCTION = re.compile(
 )
 _CAMEL_FUNCTION = re.compile(r"(?:[A-Z][a-z0-9]+){2,} (?=[A-Z])")
 _OPSET_LECTURE = re.compile(
-    r"ONNX Runtime only \*guarantees\* support for models stamped with official released onnx opset versions\. "
+    r"ONNX Runtime only \*guarantees\* support for models stamped with .{0,60}? opset versions\. "
     r"| and support for this is limited\. The operator schemas .{0,300}? backward compatibility(?=\.)"
 )
 

@@ -22,7 +22,7 @@ def identify(evidence: Evidence) -> Cause | None:
     matches = [
         (_weight(sign), cause)
         for cause in catalogue().values()
-        if not cause.harmless
+        if not (cause.harmless or cause.hides_reason)
         for sign in cause.signs
         if _shows(sign, evidence, error, log)
     ]
@@ -41,7 +41,7 @@ def _shows(sign: Sign, evidence: Evidence, error: str, log: str) -> bool:
         return False
     return (
         (not sign.log or any(occurs(phrase, log) or occurs(phrase, error) for phrase in sign.log))
-        and not any(occurs(phrase, error if sign.error else log) for phrase in sign.unless)
+        and not any(occurs(phrase, error) for phrase in sign.unless)
         and fits_model(sign, evidence.facts)
         and fits_target(sign, evidence)
         and fits_values(sign, evidence)

@@ -1,0 +1,129 @@
+"""`ortmatrix explain`: the cause and the fix of a pasted error or log."""
+
+import codecs
+import json
+import os
+import sys
+from dataclasses import replace
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.facts import Facts
+
+if TYPE_CHECKING:
+    from ortmatrix._causes.explain import Candidate
+
+MAX_LOG_BYTES = 32 * 2**20
+_LABELS = {"certain": "Cause", "likely": "Likely", "general": "In general", "possible": "Possible"}
+
+
+def explain(
+    text: Annotated[
+        list[str], typer.Argument(metavar="TEXT", help="An error or a log, or - to read standard input.")
+    ],
+    model: Annotated[Path | None, typer.Option(help="The model, whose facts sharpen the answer.")] = None,
+    as_json: Annotated[bool, typer.Option("--json", help="Print the causes as JSON.")] = False,
+) -> None:
+    """Give the cause and the fix of an error from any onnxruntime. Needs no runtime installed."""
+    from ortmatrix._causes.explain import candidates
+
+    pasted = _read_standard_input() if text == ["-"] else " ".join(text)
+    if not pasted.strip():
+        raise UsageError(
+            "There is no text to explain. Give the error in quotes, or pipe a log in and give -."
+        )
+    found = candidates(pasted)
+    about_model = ""
+    if model is not None:
+        try:
+            facts = _facts(model)
+        except UsageError as error:
+            # When the runtime could not parse the file either, what the file really is answers the question.
+            if not (os.path.isfile(model) and any(entry.cause.id == "not-a-model" for entry in found)):  # noqa: PTH113
+                raise
+            about_model = str(error)
+        else:
+            found, about_model = candidates(pasted, facts), _describe(model, facts)
+    if as_json:
+        print(json.dumps({"causes": [_as_json(entry) for entry in found], "model": about_model or None}))
+    else:
+        _show(found, about_model, pasted)
+
+
+def _read_standard_input() -> str:
+    data = sys.stdin.buffer.read(MAX_LOG_BYTES + 1)
+    if len(data) > MAX_LOG_BYTES:
+        raise UsageError(f"The log is over the limit of {MAX_LOG_BYTES // 2**20} MB. Pipe in just its end.")
+    # Windows PowerShell saves redirected output as UTF-16.
+    is_utf16 = data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE))
+    return data.decode("utf-16" if is_utf16 else "utf-8-sig", errors="replace")
+
+
+def _facts(path: Path) -> Facts:
+    """Unlike `read_facts` it allows missing external data, which is often the very thing to explain."""
+    from ortmatrix._cases.graph import facts_of
+    from ortmatrix._cases.model_file import is_ort_format, load_model
+    from ortmatrix._cases.walk import all_tensors
+
+    if os.path.isdir(path):  # noqa: PTH112
+        path /= "model.onnx"
+    if is_ort_format(path):
+        return Facts()
+    model = load_model(path)
+    entries = (entry for tensor in all_tensors(model) for entry in tensor.external_data)
+    files = dict.fromkeys(entry.value for entry in entries if entry.key == "location")
+    return replace(facts_of(model), external_files=tuple(files))
+
+
+def _describe(path: Path, facts: Facts) -> str:
+    if not facts.ir_version:
+        return f"{path} is in .ort format, which tells nothing more."
+    parts = [f"IR version {facts.ir_version}"]
+    parts += [f"opset {domain} {number}".replace("  ", " ") for domain, number in facts.opsets.items()]
+    folder = path if path.is_dir() else path.parent
+    for name in facts.external_files[:3]:
+        is_there = os.path.isfile(folder / name)  # noqa: PTH113
+        parts.append(f"external data in {name!r}{'' if is_there else ' (missing)'}")
+    if "empty-optional-input" in facts.traits:
+        parts.append("a node with an empty optional input")
+    return f"{path} has {', '.join(parts)}."
+
+
+def _as_json(candidate: "Candidate") -> dict[str, object]:
+    shown = {"id", "title", "explanation", "remedies", "links", "harmless", "basis", "basis_note"}
+    return candidate.cause.model_dump(include=shown) | {"strength": candidate.strength}
+
+
+def _show(found: "list[Candidate]", about_model: str, pasted: str) -> None:
+    from rich.console import Console
+    from rich.padding import Padding
+    from rich.table import Table
+    from rich.text import Text
+
+    console = Console(highlight=False, markup=False, emoji=False)
+    if about_model:
+        console.print("".join(c if c.isprintable() else "?" for c in about_model), end="\n\n", soft_wrap=True)
+    if not found:
+        console.print("No known cause matches this text.")
+        if os.path.isfile(pasted):  # noqa: PTH113
+            console.print("It names a file. To explain a log, run `ortmatrix explain - < FILE`.")
+        else:
+            console.print("If you have the model, `ortmatrix diagnose MODEL -t TARGET` looks for the cause.")
+    for position, candidate in enumerate(found):
+        cause = candidate.cause
+        label = "Harmless" if cause.harmless else _LABELS[candidate.strength]
+        if position:
+            console.print()
+        console.print(Text.assemble((f"{label}: {cause.title}", "bold"), (f" ({cause.id})", "dim")))
+        body = Table.grid(padding=(0, 1))
+        body.add_row("Why:", cause.explanation)
+        for number, remedy in enumerate(cause.remedies):
+            body.add_row("" if number else "Fix:", f"- {remedy}")
+        body.add_row("Basis:", cause.provenance)
+        body.columns[1].overflow = "fold"
+        console.print(Padding.indent(body, 2))
+        for link in cause.links:
+            console.print(f"  {link}", soft_wrap=True)
