@@ -29,8 +29,9 @@ def squash(text: str) -> str:
 
 def occurs(phrase: str, squashed: str) -> bool:
     """Whether the phrase is in squashed text. `...` in a phrase stands for a short stretch of anything."""
-    first, *rest = pieces(phrase)
-    return first in squashed and (not rest or _with_gaps(phrase).search(squashed) is not None)
+    if not all(piece in squashed for piece in pieces(phrase)):
+        return False
+    return GAP not in phrase or _with_gaps(phrase).search(squashed) is not None
 
 
 @functools.cache

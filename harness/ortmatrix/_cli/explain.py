@@ -3,7 +3,9 @@
 import codecs
 import json
 import os
+import shutil
 import sys
+import textwrap
 from dataclasses import replace
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
@@ -98,32 +100,32 @@ def _as_json(candidate: "Candidate") -> dict[str, object]:
 
 
 def _show(found: "list[Candidate]", about_model: str, pasted: str) -> None:
-    from rich.console import Console
-    from rich.padding import Padding
-    from rich.table import Table
-    from rich.text import Text
-
-    console = Console(highlight=False, markup=False, emoji=False)
     if about_model:
-        console.print("".join(c if c.isprintable() else "?" for c in about_model), end="\n\n", soft_wrap=True)
+        print("".join(c if c.isprintable() else "?" for c in about_model), end="\n\n")
     if not found:
-        console.print("No known cause matches this text.")
+        print("No known cause matches this text.")
         if os.path.isfile(pasted):  # noqa: PTH113
-            console.print("It names a file. To explain a log, run `ortmatrix explain - < FILE`.")
+            print("It names a file. To explain a log, run `ortmatrix explain - < FILE`.")
         else:
-            console.print("If you have the model, `ortmatrix diagnose MODEL -t TARGET` looks for the cause.")
+            print("If you have the model, `ortmatrix diagnose MODEL -t TARGET` looks for the cause.")
     for position, candidate in enumerate(found):
         cause = candidate.cause
         label = "Harmless" if cause.harmless else _LABELS[candidate.strength]
         if position:
-            console.print()
-        console.print(Text.assemble((f"{label}: {cause.title}", "bold"), (f" ({cause.id})", "dim")))
-        body = Table.grid(padding=(0, 1))
-        body.add_row("Why:", cause.explanation)
-        for number, remedy in enumerate(cause.remedies):
-            body.add_row("" if number else "Fix:", f"- {remedy}")
-        body.add_row("Basis:", cause.provenance)
-        body.columns[1].overflow = "fold"
-        console.print(Padding.indent(body, 2))
+            print()
+        typer.echo(typer.style(f"{label}: {cause.title}", bold=True) + f" ({cause.id})")
+        _paragraph("Why:", cause.explanation)
+        for remedy in cause.remedies:
+            _paragraph("Fix:", remedy)
+        _paragraph("Basis:", cause.provenance)
         for link in cause.links:
-            console.print(f"  {link}", soft_wrap=True)
+            _paragraph("See:", link)
+
+
+def _paragraph(label: str, text: str) -> None:
+    start = f"  {label:7}"
+    if sys.stdout.isatty():
+        width = min(shutil.get_terminal_size().columns, 110) - len(start)
+        lines = textwrap.wrap(text, max(width, 20), break_long_words=False, break_on_hyphens=False)
+        text = ("\n" + " " * len(start)).join(lines)
+    print(start + text)

@@ -1,0 +1,74 @@
+import onnx
+import pytest
+
+from ortmatrix._cases.traits import model_traits
+from ortmatrix._causes.catalogue import TRAITS
+
+CONV = """(float[1,1,{0},{0}] x, float[1,1,3,3] w) => (float y) {{
+    y = Conv<auto_pad="SAME_UPPER", strides=[2,2]>(x, w)
+}}"""
+PAD = """(float[1,1,4] x) => (float y) <int64[6] p = {{0,0,1,0,0,1}}> {{
+    r = {}(x) a = Pad{}(r, p) y = MaxPool<kernel_shape=[2]>(a)
+}}"""
+DEQUANTIZE = (
+    "({0}[{1}] x) => (float y) <float s = {{2}}, {0} z = {{{2}}}> {{ y = DequantizeLinear(x, s, z) }}"
+)
+CASTS = "({}[2] x) => (bool y) {{ i = Cast<to=6>(x) y = Cast<to=9>(i) }}"
+BRANCHES = "(int64[2] p, float[2] x) => (float y, float z) {{ y = Cast<to={}>(p) z = Relu(x) }}"
+
+MODELS = {
+    "(float[2] x) => (float y) { y = Relu(x) }": "",
+    "(float[n] x) => (float y) { y = Relu(x) }": "symbolic-dimension",
+    "(float[2] x) => (seq(float) y) { y = SequenceConstruct(x) }": "non-tensor-port",
+    "(float[2] x, float m) => (float y) { y = Clip(x, , m) }": "empty-optional-input",
+    """(bool c, float[2] x) => (float y) {
+        y = If<then_branch = a () => (float t) { t = Clip(x, , x) },
+               else_branch = b () => (float e) { e = Relu(x) }>(c)
+    }""": "empty-optional-input",
+    "(int32[2] x) => (int32 y) { y = Div(x, x) }": "integer-division",
+    "(float[2] x) => (float y) { y = Div(x, x) }": "",
+    CONV.format(8): "conv-same-pad-strided conv-same-pad-shifted",
+    CONV.format(7): "",
+    CONV.format("n"): "conv-same-pad-strided symbolic-dimension",
+    PAD.format("Neg", ""): "pad-before-maxpool",
+    PAD.format("Relu", ""): "",
+    PAD.format("Neg", '<mode="edge">'): "",
+    DEQUANTIZE.format("int8", 8, 0): "dequantize-8-bit-per-tensor",
+    DEQUANTIZE.format("uint8", 3, 9): "dequantize-8-bit-per-tensor",
+    DEQUANTIZE.format("uint8", 3, 0): "",
+    DEQUANTIZE.format("int32", 8, 0): "",
+    """(float[1,1] x) => (float y) <int8[1,1] w = {1}, float s = {2}> {
+        d = DequantizeLinear(w, s) y = MatMul(x, d)
+    }""": "dequantized-weight-matmul",
+    "(uint8[2,2] a, int8[2,2] b) => (int32 y) { y = MatMulInteger(a, b) }": "uint8-times-int8",
+    "(uint8[2,2] a, uint8[2,2] b) => (int32 y) { y = MatMulInteger(a, b) }": "",
+    CASTS.format("float"): "cast-integer-then-bool",
+    CASTS.format("int16"): "",
+    BRANCHES.format(1): "int64-input int64-branch-beside-float-branch",
+    BRANCHES.format(6): "int64-input",
+}
+
+
+def parse(graph):
+    return onnx.parser.parse_model(f'<ir_version: 8, opset_import: ["": 17]> g {graph}')
+
+
+@pytest.mark.parametrize("graph", MODELS, ids=range(len(MODELS)))
+def test_a_model_has_exactly_these_traits(graph):
+    assert model_traits(parse(graph)) == set(MODELS[graph].split())
+
+
+def test_every_trait_that_a_cause_may_ask_for_is_found_in_some_model():
+    assert set(" ".join(MODELS.values()).split()) == set(TRAITS)
+
+
+@pytest.mark.parametrize("graph", MODELS, ids=range(len(MODELS)))
+def test_a_damaged_node_is_left_for_the_runtime_to_refuse(graph):
+    model = parse(graph)
+    for node in model.graph.node:
+        del node.input[1:]
+        for entry in node.attribute:
+            entry.CopyFrom(
+                entry if entry.name == "auto_pad" else onnx.helper.make_attribute(entry.name, "text")
+            )
+    assert model_traits(model) <= set(TRAITS)
