@@ -23,6 +23,8 @@ def install(session: nox.Session, *groups: str) -> None:
 def matrix(session: nox.Session) -> None:
     """Run the corpus on the default preset. Arguments after -- go to `ortmatrix run`."""
     install(session)
+    # With no browser to be had, native targets still run, and the others are reported as faults.
+    session.run("ortmatrix", "setup", success_codes=[0, 3])
     session.run("ortmatrix", "run", *session.posargs)
 
 
@@ -40,6 +42,7 @@ def native(session: nox.Session, release: str) -> None:
 def web(session: nox.Session, release: str) -> None:
     """Run the corpus in Chromium on one release of onnxruntime-web: WASM and its GPU provider."""
     install(session)
+    session.run("ortmatrix", "setup")
     gpu = "webgl" if release == "1.13.1" else "webgpu"
     targets = [f"--target=onnxruntime-web@{release}:{provider}" for provider in ("wasm", gpu)]
     session.run("ortmatrix", "run", *targets, "--out", f"reports/web-{release}", *session.posargs)

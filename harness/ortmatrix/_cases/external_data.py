@@ -43,13 +43,18 @@ def _stored_size(tensor: onnx.TensorProto) -> int:
     )
 
 
+def leaves_folder(location: str) -> bool:
+    spelled = PureWindowsPath(location)  # knows both kinds of separator, and drives
+    return bool(spelled.anchor) or ".." in spelled.parts or "\0" in location
+
+
 def _check_file(model: Path, location: str, size: int) -> None:
     file = model.parent / location
     # The hub's cache links a model and its data into one folder of blobs, so that folder counts as its own.
     homes = (model.parent.resolve(), model.resolve().parent)
-    spelled = PureWindowsPath(location)  # knows both kinds of separator, and drives
-    escapes = bool(spelled.anchor) or ".." in spelled.parts or "\0" in location
-    if escapes or not (any(file.resolve().is_relative_to(home) for home in homes) or _same_hub(model, file)):
+    if leaves_folder(location) or not (
+        any(file.resolve().is_relative_to(home) for home in homes) or _same_hub(model, file)
+    ):
         raise UsageError(
             f"{model} keeps weights in {location!r}, which leads out of the model's folder and is refused. "
             "Put the data file beside the model, under a relative name."

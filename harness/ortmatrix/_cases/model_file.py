@@ -20,7 +20,7 @@ _IMPOSTORS = {
     rb"PK\x03\x04.*data\.pkl|\x80[\x02-\x05]": (
         f"is a PyTorch or pickle file, which ortmatrix never opens. {_EXPORT} torch.onnx.export."
     ),
-    rb"PK\x03\x04": f"is a zip archive, as PyTorch and Keras save. Unpack it or {_EXPORT.lower()} its framework.",
+    rb"PK\x03\x04": "is a zip archive, as PyTorch and Keras save. Unpack it, or export it to ONNX.",
     rb"\x1f\x8b": "is a gzip archive. Unpack it first.",
     rb"....TFL3": f"is a TFLite model. {_EXPORT} tf2onnx.",
     rb"\x89HDF": f"is a Keras HDF5 file. {_EXPORT} tf2onnx.",

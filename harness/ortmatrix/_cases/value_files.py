@@ -28,7 +28,7 @@ def read_named_value(path: Path, port: Port) -> tuple[str, Value]:
         raise UsageError(f"Cannot read {path}: {error.strerror}. Check the path.") from None
     except (DecodeError, ValueError, TypeError, KeyError, IndexError) as error:
         raise UsageError(
-            f"{path} is not a whole {type(message).__name__} ({error}). Write it again with onnx.numpy_helper."
+            f"{path} is not a whole {type(message).__name__} ({error}). Write it with onnx.numpy_helper."
         ) from None
 
 

@@ -18,8 +18,9 @@ def nodes_below(nodes: Iterable[onnx.NodeProto]) -> Iterator[onnx.NodeProto]:
 
 
 def all_nodes(model: onnx.ModelProto) -> Iterator[onnx.NodeProto]:
-    for body in (model.graph, *model.functions):
-        yield from nodes_below(body.node)
+    yield from nodes_below(model.graph.node)
+    for function in model.functions:
+        yield from nodes_below(function.node)
 
 
 def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
@@ -30,7 +31,7 @@ def all_graphs(model: onnx.ModelProto) -> Iterator[onnx.GraphProto]:
 
 def all_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
     """Every stored tensor: any of them may point at external data."""
-    sparse = []
+    sparse: list[onnx.SparseTensorProto] = []
     for graph in all_graphs(model):
         yield from graph.initializer
         sparse += graph.sparse_initializer
@@ -53,7 +54,7 @@ def names_read(node: onnx.NodeProto) -> list[str]:
     """Its inputs, and the outer values that its subgraphs use without declaring them."""
     names = [name for name in node.input if name]
     for graph in subgraphs(node):
-        own = {value.name for value in (*graph.input, *graph.initializer)}
+        own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         own.update(name for inner in graph.node for name in inner.output)
         used = [name for inner in graph.node for name in names_read(inner)]
         names += [name for name in (*used, *(value.name for value in graph.output)) if name not in own]

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 from ortmatrix._records.errors import FaultError
@@ -12,6 +13,7 @@ from ortmatrix._records.places import cache_folder
 
 # Written last, so an entry without it was cut off. Its time of change is the entry's last use.
 MANIFEST = ".ortmatrix-manifest.json"
+FILLING = ".ortmatrix-filling"  # ends the name of a file beside an entry while it is being filled
 
 
 def entry_path(kind: str, name: str) -> Path:
@@ -41,9 +43,43 @@ def ensure(kind: str, name: str, fill: Callable[[Path], None]) -> Path:
     return entry
 
 
+@dataclass(frozen=True)
+class Entry:
+    path: Path
+    size: int
+    last_used: float | None  # None when its install was cut off
+
+
+def list_entries() -> list[Entry]:
+    """Only folders that `ensure` made, known by their marks: the cache may share a user's folder."""
+    entries = []
+    for path in sorted(cache_folder().glob("*/*/")):
+        if (path / MANIFEST).is_file() or path.with_name(path.name + FILLING).is_file():
+            size = sum(file.lstat().st_size for file in path.rglob("*"))
+            entries.append(
+                Entry(path, size, (path / MANIFEST).stat().st_mtime if (path / MANIFEST).is_file() else None)
+            )
+    return entries
+
+
+def remove(entry: Entry) -> bool:
+    """False when another run is installing it right now."""
+    from filelock import FileLock, Timeout
+
+    try:
+        with FileLock(entry.path.with_name(f"{entry.path.name}.lock"), timeout=0):
+            shutil.rmtree(entry.path, ignore_errors=True)
+            entry.path.with_name(entry.path.name + FILLING).unlink(missing_ok=True)
+    except Timeout:
+        return False
+    return True
+
+
 def _refill(entry: Path, fill: Callable[[Path], None]) -> None:
     # Filled in place, because a virtual environment cannot be moved.
     shutil.rmtree(entry, ignore_errors=True)
+    mark = entry.with_name(entry.name + FILLING)
+    mark.touch()
     entry.mkdir(exist_ok=True)
     try:
         fill(entry)
@@ -56,6 +92,8 @@ def _refill(entry: Path, fill: Callable[[Path], None]) -> None:
     except BaseException:
         shutil.rmtree(entry, ignore_errors=True)
         raise
+    finally:
+        mark.unlink(missing_ok=True)
 
 
 def _is_whole(entry: Path) -> bool:

@@ -1,6 +1,7 @@
 """A model with the inputs to give it and, where they are known, the outputs to expect."""
 
-from dataclasses import dataclass, field
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 
 from ortmatrix._records.facts import Facts
@@ -13,11 +14,13 @@ class Tolerance:
 
     atol: float | None = None
     rtol: float | None = None
+    integers_too: bool = False  # only a tolerance that names its output reaches integers
 
     def over(self, fallback: "Tolerance") -> "Tolerance":
         return Tolerance(
             fallback.atol if self.atol is None else self.atol,
             fallback.rtol if self.rtol is None else self.rtol,
+            self.integers_too,
         )
 
 
@@ -47,6 +50,9 @@ class Case:
     output_tolerances: dict[str, Tolerance] = field(default_factory=dict)
     tags: dict[str, str] = field(default_factory=dict)  # a suite's own labels, copied into the results
     notes: tuple[str, ...] = ()
+    # Generated inputs of other sizes, to try when the reference runs none of `data_sets`.
+    spare_sets: Callable[[], Iterable[tuple[DataSet, ...]]] = tuple
 
     def tolerance_for(self, output: str) -> Tolerance:
-        return self.output_tolerances.get(output, Tolerance()).over(self.tolerance)
+        own = self.output_tolerances.get(output)
+        return self.tolerance if own is None else replace(own, integers_too=True).over(self.tolerance)

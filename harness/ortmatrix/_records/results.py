@@ -232,3 +232,19 @@ class Results(Record):
     """Remarks on the whole run, such as an expectation that matches no case."""
     not_run: list[str] = []
     """What this run says nothing about."""
+
+    @property
+    def exit_status(self) -> int:
+        """2 for an unusable model, 3 for a cell with no result, 1 for an unexpected failure, else 0."""
+        if self.problems:
+            return 2
+        optional = {info.target for info in self.targets if not info.required}
+        counted = [c for c in self.cells if not (c.status is Status.UNAVAILABLE and c.target in optional)]
+        # A run in which nothing at all could be tried is not a success.
+        if (
+            not self.complete
+            or (self.cells and not counted)
+            or any(cell.status.no_result for cell in counted)
+        ):
+            return 3
+        return 0 if all(cell.expected for cell in counted) else 1

@@ -8,7 +8,7 @@ import numpy.typing as npt
 Tensor: TypeAlias = npt.NDArray[Any]
 # A tensor (strings have dtype object), a sequence, a map, or an optional that holds nothing.
 Value: TypeAlias = "Tensor | list[Value] | dict[int | str, Value] | None"
-Values: TypeAlias = "dict[str, Value]"
+Values: TypeAlias = dict[str, Value]
 
 
 def dtype_name(dtype: np.dtype[Any]) -> str:

@@ -1,0 +1,3 @@
+from ortmatrix._cli.main import main
+
+main()

@@ -1,0 +1,108 @@
+"""From the PATHs that a user types to the models and case folders below them, each with its name."""
+
+import os
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ortmatrix._cases.folders import case_model
+from ortmatrix._cases.hub import HUB_PREFIX, fetch
+from ortmatrix._cases.model_file import MODEL_SUFFIXES
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.run_folder import RESULTS_FILE
+
+_NOT_SEARCHED = ("node_modules", "site-packages", "__MACOSX")
+
+
+@dataclass(frozen=True)
+class Found:
+    name: str
+    path: Path  # a model file or a case folder
+    argument: str  # the PATH that names it alone
+    source: int = 0  # which of the PATHs it came from
+
+
+def find_cases(arguments: Sequence[str]) -> list[Found]:
+    found = [
+        replace(one, source=index) for index, argument in enumerate(arguments) for one in _below(argument)
+    ]
+    found = list({(one.path.absolute(), one.name): one for one in reversed(found)}.values())[::-1]
+    sources_by_name: dict[str, set[int]] = {}
+    for one in found:
+        sources_by_name.setdefault(one.name, set()).add(one.source)
+    clashing = {source for sources in sources_by_name.values() if len(sources) > 1 for source in sources}
+    found = [
+        replace(one, name=_as_typed(one, arguments[one.source])) if one.source in clashing else one
+        for one in found
+    ]
+    # model.onnx and model.ort, side by side.
+    counts = Counter(one.name for one in found)
+    return [
+        replace(one, name=one.name + one.path.suffix) if counts[one.name] > 1 and one.path.is_file() else one
+        for one in found
+    ]
+
+
+def _as_typed(one: Found, argument: str) -> str:
+    if argument.startswith(HUB_PREFIX):
+        return one.argument
+    typed = argument.replace(os.sep, "/")
+    return typed if one.path == Path(argument) else f"{typed.rstrip('/')}/{one.name}"
+
+
+def _below(argument: str) -> list[Found]:
+    if argument.startswith(HUB_PREFIX):
+        return [Found(*model) for model in fetch(argument)]
+    path = Path(argument).expanduser()
+    try:
+        if path.is_file():
+            return [Found(_printable(path.stem), path, argument)]
+        if not path.is_dir():
+            hint = (
+                "Use hf://OWNER/REPO/FILE for the hub, or download it first"
+                if "://" in argument
+                else "Check the path"
+            )
+            raise UsageError(f"{argument} does not exist. {hint}.")
+        if case_model(path):
+            return [Found(_printable(Path(os.path.abspath(path)).name), path, argument)]  # noqa: PTH100
+        found = [Found(_name_below(path, one), one, str(one)) for one in _walk(path, set())]
+    except OSError as error:
+        raise UsageError(
+            f"Cannot read {error.filename or argument}: {error.strerror}. Check the path."
+        ) from None
+    if not found:
+        raise UsageError(f"{argument} holds no .onnx or .ort file and no case folder. Check the path.")
+    return found
+
+
+def _walk(folder: Path, seen: set[Path]) -> Iterator[Path]:
+    seen.add(folder.resolve())
+    for path in sorted(folder.iterdir()):
+        if path.name.startswith(".") or path.name in _NOT_SEARCHED:
+            continue
+        if not path.is_dir():
+            yield from [path] if path.suffix.lower() in MODEL_SUFFIXES else []
+        elif case_model(path):
+            yield path
+        elif path.resolve() not in seen and not _is_a_run(path):
+            yield from _walk(path, seen)
+
+
+def _is_a_run(folder: Path) -> bool:
+    """Its kept cases are copies of the models beside it."""
+    return (
+        any((folder / name).is_file() for name in (RESULTS_FILE, "diagnosis.json"))
+        and (folder / "index.html").is_file()
+    )
+
+
+def _name_below(root: Path, path: Path) -> str:
+    relative = path.relative_to(root)
+    return _printable((relative if path.is_dir() else relative.with_suffix("")).as_posix())
+
+
+def _printable(name: str) -> str:
+    """A file name need not be valid UTF-8, and JSON must be."""
+    return os.fsencode(name).decode(errors="replace")

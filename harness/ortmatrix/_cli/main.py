@@ -1,0 +1,80 @@
+"""The `ortmatrix` command: finds the subcommand, and turns errors into messages and exit statuses."""
+
+import importlib
+import io
+import os
+import signal
+import sys
+import traceback
+from typing import Annotated
+
+import typer
+
+from ortmatrix._records.errors import FaultError, UnavailableError, UsageError
+from ortmatrix._version import __version__
+
+# Each is `module:function` in this package. Only the one that is called is imported.
+COMMANDS = {
+    "run": "run:run",
+    "explain": "explain:explain",
+    "report": "report:report",
+    "targets": "targets:targets",
+    "setup": "setup:setup",
+    "cache": "cache:cache",
+}
+
+
+def _show_version(asked: bool) -> None:
+    if asked:
+        print(f"ortmatrix {__version__}")
+        raise typer.Exit
+
+
+def _top(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, help="Print the version.")
+    ] = False,
+) -> None:
+    """Will my ONNX model load and give the same answers everywhere I ship it?"""
+
+
+def build_app(only: str | None = None) -> typer.Typer:
+    app = typer.Typer(
+        callback=_top,
+        no_args_is_help=True,
+        add_completion=False,
+        rich_markup_mode=None,
+        pretty_exceptions_enable=False,
+        context_settings={"help_option_names": ["-h", "--help"], "max_content_width": 110},
+    )
+    for name, place in COMMANDS.items():
+        if only not in COMMANDS or only == name:
+            module, _, function = place.partition(":")
+            app.command(name)(getattr(importlib.import_module(f"ortmatrix._cli.{module}"), function))
+    return app
+
+
+def main() -> None:
+    # The harness does no linear algebra, and a pool of threads for it takes longer to start than a small run.
+    os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    for stream in (sys.stdout, sys.stderr):
+        if isinstance(stream, io.TextIOWrapper):
+            stream.reconfigure(errors="replace")  # a model's names may not fit the console's encoding
+    signal.signal(
+        signal.SIGINT, signal.default_int_handler
+    )  # a shell's background job starts with it ignored
+    signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    try:
+        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="ortmatrix")
+    except KeyboardInterrupt:
+        sys.exit(130)
+    except (UsageError, FaultError, UnavailableError) as error:
+        shown = "".join(c if c.isprintable() or c == "\n" else "?" for c in str(error))
+        print(f"ortmatrix: {shown}", file=sys.stderr)
+        sys.exit(2 if isinstance(error, UsageError) else 3)
+    except Exception:
+        traceback.print_exc()
+        print(
+            "ortmatrix: this is a fault in ortmatrix itself, not in your model or a runtime.", file=sys.stderr
+        )
+        sys.exit(3)

@@ -1,0 +1,89 @@
+"""`ortmatrix run`."""
+
+import asyncio
+import re
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortmatrix._cli import flags
+from ortmatrix._records.errors import UsageError
+
+if TYPE_CHECKING:
+    from ortmatrix._project.ask import Ask, Project
+    from ortmatrix._records.results import Results
+
+
+def run(
+    paths: flags.Paths = None,
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", metavar="TARGET", help="RUNTIME@VERSION:PROVIDER[,OPTION=VALUE]..."),
+    ] = None,
+    preset: Annotated[str | None, typer.Option(metavar="NAME", help="A named list of targets.")] = None,
+    suite: flags.Suite = None,
+    keywords: flags.Keywords = None,
+    out: flags.Out = None,
+    expect: Annotated[Path | None, typer.Option(metavar="FILE", help="The known failures.")] = None,
+    timeout: flags.Timeout = None,
+    jobs: flags.Jobs = None,
+    isolate: Annotated[bool, typer.Option("--isolate", help="Give every cell a worker of its own.")] = False,
+    shard: Annotated[str | None, typer.Option(metavar="I/N", help="Run only part I of N, from 1.")] = None,
+    reuse: Annotated[
+        Path | None,
+        typer.Option(metavar="DIR", help="Take unchanged cells from an earlier or interrupted run."),
+    ] = None,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    ranges: flags.Ranges = None,
+    seed: flags.Seed = None,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    config: flags.Config = None,
+) -> None:
+    """Run models on targets, and compare what they give.
+
+    With no PATH it runs the configured models, or else the built-in corpus. With no target, the corpus runs
+    on the `default` preset and a PATH on `quick`.
+
+    Exit status: 0 all as expected, 1 an unexpected failure, 2 unusable input, 3 a fault, 130 interrupted.
+    """
+    from ortmatrix._cases.options import InputOptions
+    from ortmatrix._cli.live import plain_console
+    from ortmatrix._project.ask import Ask, Project
+    from ortmatrix._report.terminal import print_summary
+
+    options = InputOptions.from_flags(inputs, dims, shapes, ranges, seed, atol, rtol)
+    ask = Ask(
+        paths or (), targets or (), preset, suite, keywords or (), options, expect, timeout, jobs, isolate,
+        parse_shard(shard) if shard is not None else None, reuse,
+    )  # fmt: skip
+    project = Project.find(config)
+    results = run_with_progress(ask, project, project.out(out))
+    print_summary(results, project.out(out), plain_console())
+    raise typer.Exit(results.exit_status)
+
+
+def run_with_progress(ask: "Ask", project: "Project", out: Path) -> "Results":
+    from ortmatrix._cli.live import LiveProgress
+    from ortmatrix._engine.run import run_matrix
+    from ortmatrix._project.ask import build_request
+
+    with LiveProgress() as progress:
+        progress.doing("plan", "finding releases and reading models")
+        request = build_request(ask, project, out)
+        progress.doing("plan", "")
+        try:
+            return asyncio.run(run_matrix(request, progress))
+        except KeyboardInterrupt:
+            progress.say(f"Interrupted. Finished cells are in {out}; add --reuse {out} to go on from there.")
+            raise typer.Exit(130) from None
+
+
+def parse_shard(text: str) -> tuple[int, int]:
+    parts = re.fullmatch(r"\s*([0-9]{1,6})\s*/\s*([0-9]{1,6})\s*", text)
+    if parts is None or not 1 <= int(parts[1]) <= int(parts[2]):
+        raise UsageError(f"--shard {text!r} is not I/N with I from 1 to N. Write it like 2/3.")
+    return int(parts[1]), int(parts[2])

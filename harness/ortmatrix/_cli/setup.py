@@ -1,0 +1,60 @@
+"""`ortmatrix setup`."""
+
+import asyncio
+from collections.abc import Sequence
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortmatrix._records.errors import FaultError, UnavailableError
+
+if TYPE_CHECKING:
+    from ortmatrix._engine.plan import Column
+
+
+def setup(
+    targets: Annotated[
+        list[str] | None,
+        typer.Option("--target", "-t", metavar="TARGET", help="Install this, and all that it needs."),
+    ] = None,
+    preset: Annotated[
+        str | None, typer.Option(metavar="NAME", help="The same for a named list of targets.")
+    ] = None,
+) -> None:
+    """Get a browser or, with targets, install them and whatever they need, so that they then work offline.
+
+    The browser is the one that ORTMATRIX_BROWSER names, or an installed Chrome or Chromium, or Playwright's
+    download, or, for root on Debian, the chromium package.
+    """
+    from ortmatrix._engine.plan import resolve_columns
+    from ortmatrix._project.ask import Project
+    from ortmatrix._runtimes.chromium import browser_identity, get_browser
+
+    if targets or preset:
+        columns = resolve_columns(*Project.find().targets(targets or (), preset, "default"))
+        raise typer.Exit(0 if asyncio.run(_set_up(columns)) else 3)
+    browser = get_browser(system_packages=True)
+    print(f"Browser: {browser_identity(browser)} ({browser})")
+
+
+async def _set_up(columns: Sequence["Column"]) -> bool:
+    """Each target is started too, so that a missing library shows now."""
+    from ortmatrix._engine.lab import Lab
+    from ortmatrix._runtimes.table import runtime_named
+
+    ready = True
+    async with Lab() as lab:
+        for column in columns:
+            target, supervisor = column.target, lab.supervisor(column.target)
+            try:
+                if column.fault:
+                    raise FaultError(column.fault)
+                await asyncio.to_thread(runtime_named(target.runtime).set_up, target)
+                failure = await supervisor.start(target)
+                status, text = (str(failure.status), failure.text) if failure else ("ready", "")
+            except (FaultError, UnavailableError) as error:
+                status, text = "fault" if isinstance(error, FaultError) else "unavailable", str(error)
+            await supervisor.retire()
+            print(f"{status:12} {target}  {text}".rstrip(), flush=True)
+            ready &= status == "ready" or (status == "unavailable" and not column.required)
+    return ready

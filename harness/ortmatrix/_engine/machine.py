@@ -1,0 +1,57 @@
+"""The machine that a run was made on. Quantised kernels differ with the processor's features."""
+
+import functools
+import os
+import platform
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+from ortmatrix._records.results import Machine
+
+_KERNEL_FEATURES = re.compile(r"sse4|ssse3|avx|amx|fma|f16c|asimd|neon|sve|sme|i8mm|bf16|fphp|dotprod")
+
+
+@functools.cache
+def processor() -> tuple[str, tuple[str, ...]]:
+    """Its name, and the features that kernels choose by."""
+    name = platform.machine()
+    if sys.platform == "linux":
+        info = Path("/proc/cpuinfo").read_text(encoding="utf-8", errors="replace")
+        fields = dict(re.findall(r"^(model name|flags|Features)\s*: (.*)$", info, re.MULTILINE))
+        name, features = (
+            fields.get("model name", name),
+            fields.get("flags", fields.get("Features", "")).split(),
+        )
+    else:
+        # numpy asks the processor itself, and spells AVX512VNNI where Linux spells avx512_vnni.
+        from numpy._core._multiarray_umath import __cpu_features__ as found
+
+        features = [feature.lower().replace("512vnni", "512_vnni") for feature, has in found.items() if has]
+        name = platform.processor() or name
+    if sys.platform == "darwin":
+        command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+        name = (
+            subprocess.run(command, capture_output=True, encoding="utf-8", check=False).stdout.strip() or name
+        )
+    return name, tuple(sorted(feature for feature in features if _KERNEL_FEATURES.match(feature)))
+
+
+def usable_cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+def describe_machine() -> Machine:
+    import psutil
+
+    name, features = processor()
+    return Machine(
+        system=f"{platform.system()} {platform.release()}",
+        architecture=platform.machine(),
+        processor=name,
+        features=list(features),
+        cores=usable_cores(),
+        memory_gb=round(psutil.virtual_memory().total / 2**30, 1),
+        python=platform.python_version(),
+    )

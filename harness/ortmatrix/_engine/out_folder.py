@@ -1,0 +1,99 @@
+"""What a run leaves in its folder. It never replaces or removes a file that ortmatrix did not write."""
+
+import json
+import re
+import shutil
+from pathlib import Path
+
+from ortmatrix._cases.external_data import place_data
+from ortmatrix._cases.folders import CASE_FILE, write_data_sets
+from ortmatrix._records.case import Case, Tolerance
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.files import cannot_write
+from ortmatrix._records.results import Results
+from ortmatrix._records.run_folder import RESULTS_FILE, write_results
+
+WRITTEN_LIST = ".ortmatrix-files.json"
+LINK_ABOVE = 256 * 2**20
+_OUR_MARKS = {"index.html": b"ortmatrix", RESULTS_FILE: b'"format"'}
+
+
+def check_folder(folder: Path) -> None:
+    for name, mark in _OUR_MARKS.items():
+        if (path := folder / name).is_file():
+            with path.open("rb") as file:
+                head = file.read(4096)
+            if head and mark not in head:
+                raise UsageError(
+                    f"{path} was not written by ortmatrix, and would be replaced. Name another --out."
+                )
+
+
+def publish(results: Results, folder: Path) -> None:
+    from ortmatrix._report.page import write_page
+
+    write_results(results, folder)
+    write_page(results, folder)
+
+
+def claim(folder: Path) -> Path:
+    """An empty folder of that name, or of a numbered one if someone else's files are in the way."""
+    for candidate in (folder, *(folder.with_name(f"{folder.name}-{n}") for n in range(2, 1000))):
+        listed = candidate / WRITTEN_LIST
+        ours = {WRITTEN_LIST, *json.loads(listed.read_bytes())} if listed.is_file() else set()
+        if not candidate.is_file() and set(_files_in(candidate)) <= ours:
+            shutil.rmtree(candidate, ignore_errors=True)
+            candidate.mkdir(parents=True)
+            return candidate
+    raise UsageError(f"{folder} and its numbered namesakes all hold other files. Name another --out.")
+
+
+def seal(folder: Path) -> None:
+    """Lists a claimed folder's files, so that a later run may replace them."""
+    (folder / WRITTEN_LIST).write_text(json.dumps(_files_in(folder)), encoding="utf-8")
+
+
+def _files_in(folder: Path) -> list[str]:
+    return [path.relative_to(folder).as_posix() for path in folder.rglob("*") if not path.is_dir()]
+
+
+def keep_case(case: Case, out: Path, taken: set[str]) -> str:
+    """Saves the case, inputs and reference outputs included. Returns its folder, relative to `out`."""
+    name = re.sub(r"[^\w.-]+", "_", case.name).strip(".")[-100:] or "model"
+    while name.lower() in taken:
+        name += "_"
+    taken.add(name.lower())
+    try:
+        folder = claim(out / "cases" / name)
+        try:
+            write_case(case, folder)
+        finally:
+            seal(folder)
+    except OSError as error:
+        raise cannot_write(out / "cases" / name, error) from None
+    return folder.relative_to(out).as_posix()
+
+
+def write_case(case: Case, folder: Path) -> None:
+    put = _link if case.facts.size > LINK_ABOVE else shutil.copyfile
+    put(case.model.resolve(), folder / ("model.ort" if case.model.suffix.lower() == ".ort" else "model.onnx"))
+    place_data(case.model, case.facts.external_files, folder, put)
+    write_data_sets(folder, case.facts, case.data_sets)
+    outputs = {name: _limits(tolerance) for name, tolerance in case.output_tolerances.items()}
+    if settings := {**_limits(case.tolerance), **({"outputs": outputs} if outputs else {})}:
+        import tomlkit
+
+        (folder / CASE_FILE).write_text(tomlkit.dumps(settings), encoding="utf-8")
+
+
+def _limits(tolerance: Tolerance) -> dict[str, float]:
+    return {
+        key: value for key, value in (("atol", tolerance.atol), ("rtol", tolerance.rtol)) if value is not None
+    }
+
+
+def _link(source: Path, destination: Path) -> None:
+    try:
+        destination.symlink_to(source)
+    except OSError:  # Windows allows links only in developer mode
+        shutil.copyfile(source, destination)

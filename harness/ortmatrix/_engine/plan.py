@@ -1,0 +1,77 @@
+"""Which cells a run has, and how they are split between machines."""
+
+import hashlib
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from typing import NamedTuple
+
+from ortmatrix._records.case import Case
+from ortmatrix._records.errors import FaultError
+from ortmatrix._records.results import Shard
+from ortmatrix._records.target import Target
+from ortmatrix._runtimes.resolve import checked, resolve
+from ortmatrix._runtimes.table import runtime_named
+
+
+@dataclass(frozen=True)
+class Column:
+    target: Target
+    requested: str = ""
+    required: bool = True  # False for a built-in preset's, which may be unavailable
+    fault: str = ""  # why its release could not be resolved
+
+
+class Slot(NamedTuple):
+    """A cell that is yet to be filled."""
+
+    case: Case
+    target: Target
+
+
+def resolve_columns(named: Iterable[str], optional: Iterable[str] = ()) -> list[Column]:
+    """Blocks. A typo in any target is raised before a registry is asked about the others."""
+    wanted = [(text, True) for text in named] + [(text, False) for text in optional]
+    spelled = [checked(text) for text, _ in wanted]
+    columns: dict[Target, Column] = {}
+    faults: dict[tuple[str, str], str] = {}
+    for (text, required), unresolved in zip(wanted, spelled, strict=True):
+        release = (unresolved.runtime, unresolved.version)
+        try:
+            target = unresolved if release in faults else resolve(text)
+        except FaultError as error:
+            target, faults[release] = unresolved, str(error)
+        requested = "" if unresolved == target else str(unresolved)
+        columns.setdefault(target, Column(target, requested, required, faults.get(release, "")))
+    return list(columns.values())
+
+
+def plan_slots(cases: Sequence[Case], targets: Iterable[Target]) -> list[Slot]:
+    slots: dict[tuple[str, Target], Slot] = {}
+    for target in targets:
+        can_buffer = "buffer" in (runtime_named(target.runtime).options(target.provider).get("load") or ())
+        from_buffer = target.with_option("load", "buffer") if can_buffer else target
+        for case in cases:
+            for way in (target, from_buffer) if case.both_ways else (target,):
+                slots[case.name, way] = Slot(case, way)
+    return list(slots.values())
+
+
+def cost(slot: Slot) -> float:
+    """Rough seconds. It depends on nothing about the machine, so that every shard cuts alike."""
+    return runtime_named(slot.target.runtime).cost(slot.target) * (1 + slot.case.facts.nodes / 20)
+
+
+def take_shard(slots: Sequence[Slot], index: int, count: int) -> tuple[list[Slot], Shard]:
+    """Cuts the plan, ordered by release, into stretches of equal cost: so each shard installs few."""
+    ordered = sorted(
+        slots, key=lambda slot: (str(slot.target.with_option("load", None)), slot.case.name, str(slot.target))
+    )
+    costs = [round(cost(slot) * 10_000) for slot in ordered]
+    total, before, taken = sum(costs), 0, []
+    for slot, own in zip(ordered, costs, strict=True):
+        if (before + own // 2) * count // total == index - 1:
+            taken.append(slot)
+        before += own
+    names = "\n".join(f"{slot.case.name}\t{slot.target}" for slot in ordered)
+    plan = hashlib.sha256(names.encode(errors="replace")).hexdigest()[:16]
+    return taken, Shard(index=index, count=count, plan=plan, cells=len(taken))

@@ -1,0 +1,14 @@
+"""How a run tells of its progress. This one listens and says nothing."""
+
+from ortmatrix._records.results import Cell
+
+
+class Progress:
+    def planned(self, cells: int, cases: int) -> None:
+        """Called once, before any cell."""
+
+    def doing(self, who: str, what: str) -> None:
+        """`who` is now at `what`; empty when it has finished."""
+
+    def finished(self, cell: Cell) -> None:
+        """A cell is final."""

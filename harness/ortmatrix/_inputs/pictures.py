@@ -1,0 +1,62 @@
+"""A picture as an input."""
+
+import warnings
+from collections.abc import Sequence
+from pathlib import Path
+
+import numpy as np
+from PIL import Image, ImageOps
+
+from ortmatrix._cases.fit import declared
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.facts import Port
+from ortmatrix._records.values import Tensor, is_float
+from ortmatrix._records.wire import numpy_dtype
+
+LONGEST_SIDE = 640
+STRIDE = 32  # most vision models halve a picture five times
+_MODES = {1: "L", 3: "RGB", 4: "RGBA"}
+
+
+def read_picture(
+    path: Path, port: Port, ends: tuple[float, float] | None, shape: Sequence[int | None] | None
+) -> tuple[Tensor, str]:
+    """The tensor, and how it was scaled. `shape` has None where a dimension is free."""
+    if not shape or len(shape) not in (3, 4) or port.dtype in ("", "string", "bool"):
+        raise UsageError(f"{path} is a picture, and {port.name!r} takes {declared(port)}. Give a .npy file.")
+    last = shape[-3] not in _MODES and shape[-1] in _MODES
+    channels, height, width = (shape[-1], *shape[-3:-1]) if last else shape[-3:]
+    if (channels := channels or 3) not in _MODES:
+        raise UsageError(
+            f"{path} is a picture, and {port.name!r} takes {channels} channels. Give a .npy file."
+        )
+    picture = _open(path, _MODES[channels])
+    shrink = min(1, LONGEST_SIDE / max(picture.size))
+    own = [max(STRIDE, round(side * shrink / STRIDE) * STRIDE) for side in picture.size]
+    size = (width or own[0], height or own[1])
+    pixels = np.asarray(picture.resize(size, Image.Resampling.BILINEAR), np.float64).reshape(
+        size[1], size[0], -1
+    )
+    dtype = numpy_dtype(port.dtype)
+    low, high = ends or ((0, 1) if is_float(dtype) else (-128, 127) if port.dtype == "int8" else (0, 255))
+    pixels = low + pixels / 255 * (high - low)
+    pixels = pixels if is_float(dtype) else np.rint(pixels)
+    pixels = pixels if last else pixels.transpose(2, 0, 1)
+    batch = np.repeat(pixels[None], shape[0] or 1, axis=0) if len(shape) == 4 else pixels
+    how = (
+        f"{_MODES[channels]} with channels {'last' if last else 'first'}, resized from {picture.width}x{picture.height} "
+        f"to {size[0]}x{size[1]}, scaled to {low}..{high} with no mean subtracted (--range changes that)"
+    )
+    return batch.astype(dtype), how
+
+
+def _open(path: Path, mode: str) -> Image.Image:
+    try:
+        with warnings.catch_warnings():
+            warnings.simplefilter("error", Image.DecompressionBombWarning)
+            with Image.open(path) as file:
+                upright = ImageOps.exif_transpose(file)
+                # Converting a 16-bit picture clips it at 255 instead of scaling it.
+                return (upright.point(lambda v: v / 257) if upright.mode == "I;16" else upright).convert(mode)
+    except (OSError, ValueError, Image.DecompressionBombWarning, Image.DecompressionBombError) as error:
+        raise UsageError(f"Cannot read the picture {path}: {error}. Save it again as PNG or JPEG.") from None

@@ -1,0 +1,117 @@
+"""What a user asked for, joined with the project's configuration and turned into a request."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+
+from ortmatrix._cases.options import InputOptions
+from ortmatrix._engine.plan import resolve_columns
+from ortmatrix._engine.run import Request
+from ortmatrix._project.config import Settings, beside, find_config, read_settings
+from ortmatrix._project.selection import Selection, Source, select_paths, select_suite
+from ortmatrix._records.errors import UsageError, unknown
+from ortmatrix._records.expectations import Expectations, read_expectations
+from ortmatrix._records.places import asset_folder
+from ortmatrix._runtimes.presets import built_in_presets
+
+DEFAULT_OUT = Path("reports/latest")
+
+
+@dataclass(frozen=True)
+class Project:
+    settings: Settings
+    folder: Path
+
+    @classmethod
+    def find(cls, config: Path | None = None) -> "Project":
+        path = config or find_config()
+        return cls(read_settings(path), path.parent) if path else cls(Settings.model_construct(), Path())
+
+    def out(self, named: Path | None) -> Path:
+        return named or (Path(beside(self.folder, self.settings.out)) if self.settings.out else DEFAULT_OUT)
+
+    def targets(self, named: Sequence[str], preset: str | None, fallback: str) -> tuple[list[str], list[str]]:
+        """Those that must be available, and a built-in preset's, which need not be."""
+        if not (named or preset):
+            named, preset = self.settings.targets, self.settings.preset
+        if not preset:
+            return list(named), [] if named else built_in_presets()[fallback].targets
+        if preset in self.settings.presets:
+            return [*named, *self.settings.presets[preset]], []
+        if preset.lower() not in (presets := built_in_presets()):
+            raise unknown("preset", preset, [*presets, *self.settings.presets])
+        return list(named), presets[preset.lower()].targets
+
+    def select(
+        self, paths: Sequence[str], suite: str | None, flags: InputOptions, keywords: Sequence[str]
+    ) -> Selection:
+        """Raises UsageError when nothing is left to run."""
+        if paths and suite:
+            raise UsageError("Give either PATHs or --suite, not both.")
+        configured = [Source.of(entry, self.folder) for entry in self.settings.models]
+        if suite or not (paths or configured):
+            selection = select_suite(suite or "corpus", flags, keywords)
+        else:
+            by_place = {Path(source.path).resolve(): source for source in configured}
+            own = [by_place.get(Path(path).resolve(), Source(path)) for path in paths]
+            sources = [
+                Source(path, s.options, s.summary) for path, s in zip(paths, own, strict=True)
+            ] or configured
+            selection = select_paths(sources, flags, self.settings.options(self.folder), keywords)
+        if not selection.cases and selection.problems:
+            raise UsageError("\n".join(problem.message for problem in selection.problems))
+        if not selection.cases:
+            some = ", ".join(selection.all_names[:8])
+            raise UsageError(
+                f"No case's name contains {' or '.join(map(repr, keywords))}. Names start: {some}."
+            )
+        return selection
+
+
+@dataclass(frozen=True)
+class Ask:
+    """`run`'s arguments. What is left unsaid comes from the configuration."""
+
+    paths: Sequence[str] = ()
+    targets: Sequence[str] = ()
+    preset: str | None = None
+    suite: str | None = None
+    keywords: Sequence[str] = ()
+    options: InputOptions = field(default_factory=InputOptions)
+    expect: Path | None = None
+    timeout: float | None = None
+    jobs: int | None = None
+    isolate: bool = False
+    shard: tuple[int, int] | None = None
+    reuse: Path | None = None
+
+
+def build_request(ask: Ask, project: Project, out: Path | None) -> Request:
+    """Blocks: it may ask a registry for releases, and the hub for models."""
+    settings = project.settings
+    suite = ask.suite.lower() if ask.suite else None if ask.paths or settings.models else "corpus"
+    columns = resolve_columns(
+        *project.targets(ask.targets, ask.preset, "default" if suite == "corpus" else "quick")
+    )
+    shipped = asset_folder("models") / (
+        "expectations.toml" if suite == "corpus" else f"expectations-{suite}.toml"
+    )
+    configured = Path(beside(project.folder, settings.expect)) if settings.expect and not suite else None
+    expect = ask.expect or configured or (shipped if suite and shipped.is_file() else None)
+    expectations = Expectations(read_expectations(expect) if expect else ())
+    selection = project.select(ask.paths, suite, ask.options, ask.keywords)
+    return Request(
+        selection.cases,
+        columns,
+        out,
+        problems=selection.problems,
+        notes=[
+            f"The expectation for {p!r} matches no case." for p in expectations.unmatched(selection.all_names)
+        ],
+        expectations=expectations,
+        timeout=ask.timeout or settings.timeout,
+        jobs=ask.jobs or settings.jobs,
+        isolate=ask.isolate,
+        shard=ask.shard,
+        reuse=ask.reuse,
+    )

@@ -1,0 +1,105 @@
+"""A project's own check: `ortmatrix.toml`, or `[tool.ortmatrix]` in `pyproject.toml`."""
+
+import re
+from pathlib import Path
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, NonNegativeInt, PositiveFloat, PositiveInt
+
+from ortmatrix._cases.folders import ToleranceEntry
+from ortmatrix._cases.hub import HUB_PREFIX
+from ortmatrix._cases.options import InputOptions, checked_range, parse_range, parse_shape, split_file
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.expectations import OneOrMore
+from ortmatrix._records.files import read_text, read_toml, validated
+
+CONFIG_FILE = "ortmatrix.toml"
+
+
+class Steered(ToleranceEntry):
+    """The keys that may stand at the top, for every model, or in one model's table."""
+
+    inputs: Annotated[list[str], OneOrMore] = []
+    values: dict[str, Any] = {}
+    dim: dict[str, NonNegativeInt] = {}
+    shape: dict[str, str | list[NonNegativeInt]] = {}
+    range: dict[str, str | tuple[int | float, int | float]] = {}
+    seed: NonNegativeInt | None = None
+    outputs: dict[str, ToleranceEntry] = {}
+
+    def options(self, folder: Path) -> InputOptions:
+        files = []
+        for spec in self.inputs:
+            name, file = ("", Path(spec)) if (folder / spec).exists() else split_file(spec)
+            files.append(f"{name}={beside(folder, str(file))}" if name else beside(folder, str(file)))
+        return InputOptions(
+            files=tuple(files),
+            values=self.values,
+            dims=self.dim,
+            shapes={n: parse_shape(s) if isinstance(s, str) else tuple(s) for n, s in self.shape.items()},
+            ranges={
+                n: parse_range(r) if isinstance(r, str) else checked_range(*r) for n, r in self.range.items()
+            },
+            seed=self.seed,
+            tolerance=self.tolerance,
+            output_tolerances={name: entry.tolerance for name, entry in self.outputs.items()},
+        )
+
+
+class ModelEntry(Steered):
+    path: str
+    summary: str = ""
+
+
+def _as_table(entry: object) -> object:
+    return {"path": entry} if isinstance(entry, str) else entry
+
+
+class Settings(Steered):
+    format: Literal[1] = 1
+    models: Annotated[list[Annotated[ModelEntry, BeforeValidator(_as_table)]], OneOrMore] = []
+    targets: Annotated[list[str], OneOrMore] = []
+    preset: str | None = None
+    presets: dict[str, Annotated[list[str], OneOrMore]] = {}
+    expect: str | None = None
+    out: str | None = None
+    timeout: PositiveFloat | None = None
+    jobs: PositiveInt | None = None
+
+
+def beside(folder: Path, path: str) -> str:
+    """A path in the configuration is relative to it, and may have been typed on Windows."""
+    return path if path.startswith(HUB_PREFIX) else str(folder / Path(path.replace("\\", "/")).expanduser())
+
+
+def read_settings(path: Path) -> Settings:
+    data = read_toml(path)
+    # The table pasted whole from a pyproject.toml works in either file.
+    if path.name == "pyproject.toml" or set(data) == {"tool"}:
+        data = _own_table(data, path) or {}
+    return validated(Settings, data, path)
+
+
+def find_config(start: Path = Path()) -> Path | None:
+    """In that folder or the nearest above it, as far as the top of the repository."""
+    for depth, folder in enumerate((start.absolute(), *start.absolute().parents)):
+        shown = start.joinpath(*[".."] * depth)
+        if (folder / CONFIG_FILE).is_file():
+            return shown / CONFIG_FILE
+        project = shown / "pyproject.toml"
+        # Another tool's broken table is no reason to stop.
+        if project.is_file() and re.search("ortmatrix", read_text(project), re.IGNORECASE):
+            if _own_table(read_toml(project), project) is not None:
+                return project
+        if (folder / ".git").exists():
+            break
+    return None
+
+
+def _own_table(data: dict[str, Any], path: Path) -> Any:
+    for tool, tables in data.items():
+        for name in tables if tool.lower() == "tool" and isinstance(tables, dict) else ():
+            if name.lower() == "ortmatrix" and (tool, name) != ("tool", "ortmatrix"):
+                raise UsageError(f"{path} has [{tool}.{name}]. Write it in lower case: [tool.ortmatrix].")
+    tables = data.get("tool")
+    return tables.get("ortmatrix") if isinstance(tables, dict) else None

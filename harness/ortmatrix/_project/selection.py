@@ -1,0 +1,112 @@
+"""Gathering the cases of a run. One bad model becomes a problem of its own, and does not stop the others."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+from ortmatrix._cases.folders import read_case_folder
+from ortmatrix._cases.hub import hub_name
+from ortmatrix._cases.options import InputOptions
+from ortmatrix._cases.paths import Found, find_cases
+from ortmatrix._inputs.steering import Steering, check_used
+from ortmatrix._project.config import ModelEntry, beside, read_settings
+from ortmatrix._records.case import Case
+from ortmatrix._records.errors import UsageError, unknown
+from ortmatrix._records.places import asset_folder
+from ortmatrix._records.results import Problem
+
+SUITES = ("corpus", "conformance", "hub", "large")
+
+
+@dataclass(frozen=True)
+class Source:
+    """A PATH, with the options that the configuration gives it alone."""
+
+    path: str
+    options: InputOptions = field(default_factory=InputOptions)
+    summary: str = ""
+
+    @classmethod
+    def of(cls, entry: ModelEntry, folder: Path) -> "Source":
+        return cls(beside(folder, entry.path), entry.options(folder), entry.summary)
+
+
+@dataclass
+class Selection:
+    cases: list[Case] = field(default_factory=list)
+    problems: list[Problem] = field(default_factory=list)
+    all_names: list[str] = field(default_factory=list)  # before -k
+
+
+def is_selected(name: str, keywords: Sequence[str], names: Sequence[str]) -> bool:
+    """A keyword that is a whole name selects that case alone, so that one cell can be run again."""
+    return not keywords or any(name == k if k in names else k.lower() in name.lower() for k in keywords)
+
+
+def select_paths(
+    sources: Sequence[Source], flags: InputOptions, defaults: InputOptions, keywords: Sequence[str]
+) -> Selection:
+    """Flags win over a model's own configuration, which wins over the configuration's `defaults`."""
+    found = find_cases([source.path for source in sources])
+    selection = Selection(all_names=[one.name for one in found])
+    steerings = [Steering(flags.over(source.options).over(defaults)) for source in sources]
+    for one in found:
+        if is_selected(one.name, keywords, selection.all_names):
+            try:
+                selection.cases.append(_read(one, steerings[one.source], sources[one.source].summary))
+            except UsageError as error:
+                selection.problems.append(Problem(case=one.name, message=str(error)))
+    if selection.cases and not selection.problems:
+        check_used(flags, steerings)
+        for source, steering in zip(sources, steerings, strict=True):
+            if steering.was_applied:
+                check_used(source.options, [steering])
+    return selection
+
+
+def _read(one: Found, steering: Steering, summary: str) -> Case:
+    if one.path.is_dir():
+        case = steering.with_tolerances(read_case_folder(one.path, one.name))
+    else:
+        case = steering.model_case(one.path, one.name)
+    return replace(case, arguments=(one.argument, *case.arguments), summary=summary or case.summary)
+
+
+def select_suite(suite: str, flags: InputOptions, keywords: Sequence[str]) -> Selection:
+    if suite not in SUITES:
+        raise unknown("suite", suite, SUITES)
+    return _select_hub(flags, keywords) if suite == "hub" else _select_built(suite, flags, keywords)
+
+
+def _select_hub(flags: InputOptions, keywords: Sequence[str]) -> Selection:
+    entries = {
+        hub_name(entry.path): entry for entry in read_settings(asset_folder("models") / "hub.toml").models
+    }
+    sources = [
+        Source.of(e, Path()) for name, e in entries.items() if is_selected(name, keywords, list(entries))
+    ]
+    selection = select_paths(sources, flags, InputOptions(), ())
+    selection.cases = [_in_suite(case, "hub", flags.as_flags()) for case in selection.cases]
+    selection.all_names = list(entries)
+    return selection
+
+
+def _select_built(suite: str, flags: InputOptions, keywords: Sequence[str]) -> Selection:
+    from ortmatrix._suites.conformance import conformance_folder
+    from ortmatrix._suites.corpus import corpus_folder
+    from ortmatrix._suites.large import large_folder
+
+    root = {"corpus": corpus_folder, "conformance": conformance_folder, "large": large_folder}[suite]()
+    selection = Selection(all_names=sorted(path.name for path in root.iterdir() if path.is_dir()))
+    steering = Steering(flags)
+    for name in selection.all_names:
+        if is_selected(name, keywords, selection.all_names):
+            case = steering.with_tolerances(replace(read_case_folder(root / name, name), strict=True))
+            selection.cases.append(_in_suite(case, suite, case.arguments))
+    if selection.cases:
+        check_used(flags, [steering])
+    return selection
+
+
+def _in_suite(case: Case, suite: str, flags: Sequence[str]) -> Case:
+    return replace(case, suite=suite, arguments=("--suite", suite, "-k", case.name, *flags))

@@ -1,0 +1,33 @@
+"""A Python worker's end of the pipe. Like python_worker.py, it runs on Python 3.8 with no ortmatrix."""
+
+from __future__ import annotations
+
+import json
+import os
+import queue
+import struct
+import threading
+from typing import Any, BinaryIO
+
+
+class Channel:
+    def __init__(self) -> None:
+        # Providers print to standard output, so the frames take it over and the rest goes to the log.
+        self._output = os.fdopen(os.dup(1), "wb")
+        os.dup2(2, 1)
+        self.jobs: queue.Queue[tuple[dict[str, Any], bytes]] = queue.Queue()
+        threading.Thread(target=self._listen, args=(os.fdopen(os.dup(0), "rb"),), daemon=True).start()
+
+    def _listen(self, stream: BinaryIO) -> None:
+        try:
+            while True:
+                header_size, blob_size = struct.unpack("<II", stream.read(8))
+                self.jobs.put((json.loads(stream.read(header_size)), stream.read(blob_size)))
+        finally:
+            os._exit(0)  # the harness is gone, and a model may be looping forever
+
+    def send(self, event: str, blob: bytes | bytearray = b"", **fields: Any) -> None:
+        header = json.dumps({"event": event, **fields}).encode()
+        self._output.write(struct.pack("<II", len(header), len(blob)) + header)
+        self._output.write(blob)
+        self._output.flush()

@@ -1,0 +1,100 @@
+"""From a target as typed to its canonical form: releases resolved, defaults dropped, every name checked."""
+
+import functools
+import re
+from dataclasses import replace
+from pathlib import Path
+
+from ortmatrix._records.errors import FaultError, UsageError, unknown
+from ortmatrix._records.files import read_toml
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import is_prerelease
+from ortmatrix._runtimes.runtime import Runtime
+from ortmatrix._runtimes.table import runtime_named
+
+_EXACT = re.compile(r"\d+\.\d+\.\d+[\w.+-]*")
+
+
+@functools.cache
+def optimizer_names() -> list[str]:
+    names: list[str] = read_toml(Path(__file__).with_name("optimizers.toml"))["names"]
+    return names
+
+
+def checked(text: str) -> Target:
+    """Everything but the release, which may need the registry. Raises UsageError."""
+    typed = Target.parse(text)
+    runtime = runtime_named(typed.runtime.lower())
+    provider = typed.provider.lower()
+    if provider not in runtime.providers:
+        raise unknown(f"provider for {runtime.name}", typed.provider, runtime.providers)
+    options = dict(_option(runtime, provider, name, value) for name, value in typed.options)
+    kept = tuple(sorted((name, value) for name, value in options.items() if value is not None))
+    return Target(runtime.name, re.sub(r"^v(?=\d)", "", typed.version.lower()), provider, kept)
+
+
+def resolve(text: str) -> Target:
+    """Blocks. Raises FaultError when the release cannot be told without a registry that does not answer."""
+    target = checked(text)
+    runtime = runtime_named(target.runtime)
+    return runtime.canonical(replace(target, version=resolve_release(runtime, target)))
+
+
+def resolve_release(runtime: Runtime, target: Target) -> str:
+    wanted = target.version
+    exact = _EXACT.fullmatch(wanted) is not None
+    if exact and runtime.is_installed(target):
+        return wanted
+    try:
+        releases = runtime.releases()
+        if not _pick(wanted, releases):
+            releases = runtime.releases(refresh=True)  # it may have come out in the last hour
+    except FaultError:
+        if exact:
+            return wanted  # the install will say what is wrong with the network
+        raise
+    if picked := _pick(wanted, releases):
+        return picked
+    stable = [release for release in releases if not is_prerelease(release)]
+    special = ["latest", "dev"] if _pick("dev", releases) else ["latest"]
+    raise unknown(f"release of {runtime.name}", wanted, [*stable, *special])
+
+
+def _pick(wanted: str, releases: list[str]) -> str | None:
+    if wanted in releases:
+        return wanted
+    stable = [release for release in releases if not is_prerelease(release)]
+    if wanted == "latest":
+        fitting = stable
+    elif wanted == "dev":
+        fitting = [release for release in releases if "dev" in release]
+    else:
+        fitting = [release for release in stable if release.rpartition(".")[0] == wanted]
+    return fitting[-1] if fitting else None
+
+
+def _option(runtime: Runtime, provider: str, name: str, value: str) -> tuple[str, str | None]:
+    """The option in its canonical spelling, with None for the default value."""
+    known = runtime.options(provider)
+    prefix, dot, key = name.partition(".")
+    kind = prefix.lower() + dot
+    if kind not in known or (dot and not key):
+        names = [f"{option}KEY" if option.endswith(".") else option for option in known]
+        raise unknown(f"option for {runtime.name}", name, names)
+    if kind == "without":
+        return kind, "+".join(sorted({_optimizer(part.strip()) for part in value.split("+")}))
+    if (choices := known[kind]) is None:
+        if not (value or dot):
+            raise UsageError(f"The option {name} needs a value. Write {name}=VALUE, or drop it.")
+        return kind + key, value
+    if value.lower() not in choices:
+        raise unknown(f"value for {kind}", value, choices)
+    return kind, None if value.lower() == choices[0] else value.lower()
+
+
+def _optimizer(name: str) -> str:
+    """onnxruntime takes any name in silence, so a typo would look like an optimizer that is innocent."""
+    by_lower = {known.lower(): known for known in optimizer_names()}
+    if name.lower() not in by_lower:
+        raise unknown("optimizer", name, optimizer_names())
+    return by_lower[name.lower()]

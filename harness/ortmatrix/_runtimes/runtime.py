@@ -1,0 +1,66 @@
+"""What a runtime module provides: its releases, how to install one, and how to start a worker."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Mapping
+from pathlib import Path
+from typing import ClassVar
+
+from ortmatrix._records.target import Target
+from ortmatrix._runtimes.shared import Shared
+from ortmatrix._runtimes.worker import Worker
+
+# The values of an option, default first. None takes free text, and a name ending in "." takes any key.
+Choices = Mapping[str, tuple[str, ...] | None]
+
+SESSION_OPTIONS: Choices = {
+    "load": ("path", "buffer"),
+    "opt": ("all", "extended", "basic", "disabled"),
+    "without": None,
+    "config.": None,
+    "provider.": None,
+}
+
+
+class Runtime(ABC):
+    name: str  # the package that a user would install
+    providers: tuple[str, ...]
+    caveat: ClassVar[str] = ""  # said wherever a target of this runtime is shown
+
+    def options(self, provider: str) -> Choices:
+        return SESSION_OPTIONS
+
+    @abstractmethod
+    def releases(self, *, refresh: bool = False) -> list[str]:
+        """Oldest first, pre-releases included. Blocks. Raises FaultError when the list cannot be had."""
+
+    @abstractmethod
+    def is_installed(self, target: Target) -> bool:
+        """Whether the release is in the cache, so that naming it needs no registry."""
+
+    def canonical(self, target: Target) -> Target:
+        """A last step for options that only this runtime understands."""
+        return target
+
+    def set_up(self, target: Target) -> None:
+        """Installs the system's part of what the target needs. Only `ortmatrix setup` calls it. Blocks."""
+        return
+
+    @abstractmethod
+    def install(self, target: Target) -> Path:
+        """Returns the cache entry. Blocks. Raises FaultError or UnavailableError, with the fix."""
+
+    @abstractmethod
+    async def start(self, target: Target, installed: Path, shared: Shared) -> Worker:
+        """The worker must serve any target that differs from this one in SESSION_OPTIONS alone."""
+
+    def refusal(self, target: Target, installed: Path) -> str:
+        """Why this release would ignore one of the target's session options, if it would."""
+        return ""
+
+    def environment(self, target: Target) -> str:
+        """What results depend on besides the target and the processor, such as the browser. Blocks."""
+        return ""
+
+    def cost(self, target: Target) -> float:
+        """Rough seconds for a small case, so that the slowest targets start first."""
+        return 0.005

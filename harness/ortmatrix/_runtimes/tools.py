@@ -1,0 +1,84 @@
+"""Running installers, so that their failures read as ours and an interrupt ends them."""
+
+import contextlib
+import os
+import shutil
+import subprocess
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+
+from ortmatrix._records.errors import FaultError
+
+INSTALL_SECONDS = 1800
+_running: set[subprocess.Popen[str]] = set()
+
+
+def quiet_environment(extra: Mapping[str, str] | None = None) -> dict[str, str]:
+    """Recent native builds otherwise report model names and hashes to Microsoft."""
+    return {**os.environ, **(extra or {}), "ORT_DISABLE_TELEMETRY": "1"}
+
+
+def run_tool(
+    command: Sequence[str | Path],
+    doing: str,
+    *,
+    cwd: Path | None = None,
+    env: Mapping[str, str] | None = None,
+    timeout: float = INSTALL_SECONDS,
+    fix: str = "Check the network and any mirror settings, then run again.",
+) -> str:
+    """Returns standard output. `doing` completes "Could not ...". Blocks."""
+    try:
+        process = subprocess.Popen(
+            command,
+            cwd=cwd,
+            env=quiet_environment(env),
+            stdin=subprocess.DEVNULL,
+            stdout=subprocess.PIPE,
+            stderr=subprocess.PIPE,
+            encoding="utf-8",
+            errors="replace",
+        )
+    except OSError as error:
+        raise FaultError(f"Could not {doing}: {command[0]} did not start ({error.strerror}).") from None
+    _running.add(process)
+    with process:
+        try:
+            output, errors = process.communicate(timeout=timeout)
+        except subprocess.TimeoutExpired:
+            raise FaultError(f"Could not {doing} in {timeout:.0f} s. {fix}") from None
+        finally:
+            _running.discard(process)
+            if process.poll() is None:
+                kill_tree(process.pid)
+    if process.returncode:
+        said = " ".join((errors or output).split())
+        said = said if len(said) < 600 else f"{said[:300]} ... {said[-300:]}"
+        raise FaultError(
+            f"Could not {doing}: {said.rstrip('.') or f'exit status {process.returncode}'}. {fix}"
+        )
+    return output
+
+
+def abort_tools() -> None:
+    """Installs wait in threads, which cancelling a task does not reach."""
+    for process in list(_running):
+        kill_tree(process.pid)
+
+
+def kill_tree(process_id: int) -> None:
+    import psutil
+
+    with contextlib.suppress(psutil.Error):
+        root = psutil.Process(process_id)
+        for process in (*root.children(recursive=True), root):
+            with contextlib.suppress(psutil.Error):
+                process.kill()
+
+
+def find_npm() -> str:
+    if (npm := shutil.which("npm")) is None:
+        raise FaultError(
+            "npm is not on the PATH. Install Node.js from https://nodejs.org, which includes it."
+        )
+    return npm

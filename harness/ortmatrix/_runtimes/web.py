@@ -1,0 +1,92 @@
+"""onnxruntime-web, in headless Chromium."""
+
+from pathlib import Path
+
+from ortmatrix._records import cache
+from ortmatrix._records.errors import UnavailableError
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import at_least
+from ortmatrix._runtimes import npm
+from ortmatrix._runtimes.chromium import browser_identity, find_browser, get_browser
+from ortmatrix._runtimes.runtime import SESSION_OPTIONS, Choices, Runtime
+from ortmatrix._runtimes.shared import Shared
+from ortmatrix._runtimes.worker import Worker
+
+BUNDLES = ("wasm", "webgl", "webgpu", "main", "all", "jspi")
+# The first release that reads optimization.disable_specified_optimizers. Earlier ones ignore it in silence.
+WITHOUT_SINCE = "1.18"
+
+
+def bundle_script(target: Target) -> str:
+    bundle = target.option("bundle", target.provider)
+    return "ort.min.js" if bundle == "main" else f"ort.{bundle}.min.js"
+
+
+def is_needed(name: str) -> bool:
+    """A third of the package: the minified scripts, and the WebAssembly with its loaders."""
+    wanted = name.endswith(".min.js") or (name.startswith("dist/ort-wasm") and not name.endswith(".map"))
+    return wanted and name.startswith("dist/") and name.count("/") == 1
+
+
+class Web(Runtime):
+    name = "onnxruntime-web"
+    providers = ("wasm", "webgpu", "webgl")
+
+    def options(self, provider: str) -> Choices:
+        bundles = (provider, *(bundle for bundle in BUNDLES if bundle != provider))
+        return {**SESSION_OPTIONS, "bundle": bundles, "adapter": ("software", "hardware")}
+
+    def releases(self, *, refresh: bool = False) -> list[str]:
+        return npm.releases(self.name, refresh=refresh)
+
+    def is_installed(self, target: Target) -> bool:
+        return cache.is_present("npm", f"{self.name}-{target.version}")
+
+    def set_up(self, target: Target) -> None:
+        get_browser(system_packages=True)
+
+    def install(self, target: Target) -> Path:
+        entry = f"{self.name}-{target.version}"
+        return cache.ensure(
+            "npm", entry, lambda folder: npm.unpack(self.name, target.version, folder, is_needed)
+        )
+
+    def refusal(self, target: Target, installed: Path) -> str:
+        ignored = [name for name, _ in target.options if name.startswith(("opt", "without", "config."))]
+        if target.provider == "webgl" and ignored:
+            return f"WebGL is a runtime of its own, which ignores {ignored[0]}. Drop that option."
+        if target.option("without") and not at_least(target.version, WITHOUT_SINCE):
+            return f"This release cannot switch one optimizer off. Use opt=, or {WITHOUT_SINCE} or later."
+        return ""
+
+    async def start(self, target: Target, installed: Path, shared: Shared) -> Worker:
+        from ortmatrix._runtimes.page import PageWorker  # Playwright and aiohttp are slow to import
+
+        script = installed / "dist" / bundle_script(target)
+        if not script.is_file():
+            has = [
+                b
+                for b in BUNDLES
+                if script.with_name(bundle_script(target.with_option("bundle", b))).is_file()
+            ]
+            raise UnavailableError(
+                f"{self.name} {target.version} has no {script.name}. Its bundles: {', '.join(has)}."
+            )
+        adapter = target.option("adapter", "software")
+        worker = await PageWorker.open(
+            shared, script.parent, script=script.name, provider=target.provider, adapter=adapter
+        )
+        if target.provider == "webgpu":
+            # Each implementation is known by the WebAssembly build that its bundle loads.
+            text = script.read_bytes()
+            if b".asyncify." in text or b".jspi." in text:
+                worker.details["implementation"] = "C++"
+            elif b".jsep." in text:
+                worker.details["implementation"] = "JSEP"
+        return worker
+
+    def environment(self, target: Target) -> str:
+        return browser_identity(find_browser())
+
+    def cost(self, target: Target) -> float:
+        return {"webgpu": 0.4, "webgl": 0.1}.get(target.provider, 0.02)

@@ -1,0 +1,133 @@
+// Runs one job on onnxruntime's JavaScript API and reports what happened. It compares nothing.
+// The events are described in harness/ortmatrix/_runtimes/worker.py.
+//
+// `host` is all that differs between a browser and other engines:
+//   ort                    the runtime's module
+//   send(header, chunks)   sends one event
+//   read(model)            the model file's bytes
+//   describe(error)        the text of whatever the runtime threw
+
+const ARRAYS = {
+  float32: Float32Array,
+  float64: Float64Array,
+  // Up to 1.20.1 a browser that has Float16Array must be given one.
+  float16: globalThis.Float16Array ?? Uint16Array,
+  int8: Int8Array,
+  int16: Int16Array,
+  int32: Int32Array,
+  int64: BigInt64Array,
+  uint8: Uint8Array,
+  uint16: Uint16Array,
+  uint32: Uint32Array,
+  uint64: BigUint64Array,
+  bool: Uint8Array,
+  int4: Uint8Array,
+  uint4: Uint8Array,
+};
+
+function sessionOptions(job) {
+  const hasOptions = Object.keys(job.provider_options).length > 0;
+  const provider = hasOptions ? { name: job.provider, ...typed(job.provider_options) } : job.provider;
+  const extra = { ...job.config };
+  if (job.without.length) extra["optimization.disable_specified_optimizers"] = job.without.join(";");
+  // Placement is told only at the verbose level.
+  const options = { executionProviders: [provider], graphOptimizationLevel: job.opt, logSeverityLevel: 0 };
+  if (Object.keys(extra).length) options.extra = extra;
+  if (job.load === "path" && job.external.length) options.externalData = job.external;
+  return options;
+}
+
+// A target's options are text, where "false" would count as true.
+function typed(options) {
+  const literal = (text) => (/^(true|false|-?\d+)$/.test(text) ? JSON.parse(text) : text);
+  return Object.fromEntries(Object.entries(options).map(([key, text]) => [key, literal(text)]));
+}
+
+// Returns the Tensor's arguments, or what the API has no way to pass.
+function prepare(value, blob) {
+  if (value.kind !== "tensor") return `a ${value.kind} input`;
+  if (value.dtype === "string") return ["string", value.strings, value.shape];
+  if (!ARRAYS[value.dtype]) return `a ${value.dtype} input`;
+  const bytes = new Uint8Array(blob.subarray(value.offset, value.offset + value.length));
+  return [value.dtype, new ARRAYS[value.dtype](bytes.buffer), value.shape];
+}
+
+function encodeOutputs(results) {
+  const outputs = [];
+  const chunks = [];
+  let offset = 0;
+  for (const [name, tensor] of Object.entries(results)) {
+    const { data } = tensor;
+    const value = { kind: "tensor", dtype: tensor.type, shape: Array.from(tensor.dims) };
+    if (tensor.type === "string") {
+      outputs.push([name, { ...value, strings: Array.from(data) }]);
+      continue;
+    }
+    chunks.push(new Uint8Array(data.buffer, data.byteOffset, data.byteLength));
+    outputs.push([name, { ...value, offset, length: data.byteLength }]);
+    offset += data.byteLength;
+  }
+  return { outputs: Object.fromEntries(outputs), chunks };
+}
+
+function sendError(host, step, error) {
+  // A trap unwinds WebAssembly without running destructors or restoring its stack pointer.
+  const spoils = error?.name === "RuntimeError";
+  host.send({ event: "error", step, text: host.describe(error), spoils });
+}
+
+async function runFeed(host, session, feed, blob) {
+  const given = Object.entries(feed).filter(([, value]) => value.kind !== "none");
+  const prepared = given.map(([name, value]) => [name, prepare(value, blob)]);
+  const refused = prepared.find(([, tensor]) => typeof tensor === "string");
+  if (refused) {
+    const text = `onnxruntime's JavaScript API has no way to pass ${refused[1]} ('${refused[0]}').`;
+    host.send({ event: "error", step: "run", text });
+    return;
+  }
+  const started = performance.now();
+  let results;
+  try {
+    const tensors = prepared.map(([name, parts]) => [name, new host.ort.Tensor(...parts)]);
+    results = await session.run(Object.fromEntries(tensors));
+  } catch (error) {
+    sendError(host, "run", error);
+    return;
+  }
+  const ms = performance.now() - started;
+  const { outputs, chunks } = encodeOutputs(results);
+  host.send({ event: "ran", ms, outputs }, chunks);
+}
+
+// Returns whether the session could not be released.
+async function serve(host, job, blob) {
+  const model = job.load === "buffer" ? await host.read(job.model) : job.model;
+  const options = sessionOptions(job);
+  const started = performance.now();
+  let session;
+  try {
+    session = await host.ort.InferenceSession.create(model, options);
+  } catch (error) {
+    sendError(host, "load", error);
+    return false;
+  }
+  host.send({ event: "loaded", ms: performance.now() - started });
+  for (const feed of job.feeds) await runFeed(host, session, feed, blob);
+  try {
+    await (session.release ? session.release() : session.handler.dispose());
+    return false;
+  } catch {
+    return true;
+  }
+}
+
+// Returns whether the worker must not be used again. The caller sends `done`, once the log is complete.
+export async function runJob(host, job, blob) {
+  let spoils = true;
+  try {
+    spoils = await serve(host, job, blob);
+  } catch (error) {
+    host.send({ event: "fault", text: `${error}\n${error?.stack ?? ""}` });
+  }
+  return spoils;
+}
