@@ -1,1 +1,32 @@
-"""Will my ONNX model load and give the same answers everywhere I ship it?"""
+"""Will my ONNX model load and give the same answers everywhere I ship it?
+
+The names in `__all__` are the whole public API. Everything that starts with an underscore is private.
+"""
+
+from typing import TYPE_CHECKING
+
+from ortmatrix._version import __version__
+
+if TYPE_CHECKING:
+    from ortmatrix._api import Cell, FaultError, Result, Status, UsageError, check, check_async, load
+
+__all__ = [
+    "Cell",
+    "FaultError",
+    "Result",
+    "Status",
+    "UsageError",
+    "__version__",
+    "check",
+    "check_async",
+    "load",
+]
+
+
+def __getattr__(name: str) -> object:
+    # Late, so that the pytest plugin and `ortmatrix --help` do not pay for numpy and onnx.
+    if name in __all__:
+        from ortmatrix import _api
+
+        return getattr(_api, name)
+    raise AttributeError(f"module 'ortmatrix' has no attribute {name!r}")

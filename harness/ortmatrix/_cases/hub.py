@@ -97,7 +97,7 @@ def _hub_errors(address: str) -> Iterator[None]:
         status = getattr(getattr(error, "response", None), "status_code", status)
         if status in (401, 403, 404) or isinstance(error, errors.HFValidationError):
             raise UsageError(
-                f"The hub does not serve {address}. Check its spelling, or run `hf auth login` if it is private."
+                f"The hub does not serve {address}. Check its spelling; if private, run `hf auth login`."
             ) from None
         said = str(error).partition("\n")[0]
         raise FaultError(f"Could not fetch {address}: {said} Check the network, then run again.") from None

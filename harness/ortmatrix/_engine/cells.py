@@ -12,7 +12,10 @@ from ortmatrix._records.target import Target
 
 ERROR_LIMIT = 20_000
 PASSING_OUTPUTS_KEPT = 12
-ADAPTER_NOTE = "This comes from a limit of the software adapter. GPUs with that limit exist; adapter=hardware may differ."
+ADAPTER_NOTE = (
+    "This comes from a limit of the software adapter. GPUs with that limit exist; "
+    "adapter=hardware may differ."
+)
 
 
 async def make_cell(examiner: Examiner, target: Target, seen: Observation) -> Cell:

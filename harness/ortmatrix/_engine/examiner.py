@@ -107,7 +107,7 @@ class Examiner:
         if self.case.facts.external_files and has_links(self.case.model, self.case.facts.external_files):
             self.case = replace(self.case, model=await asyncio.to_thread(self._unlinked))
             self.notes.append(
-                "The model's files are symbolic links, which some releases refuse. It was run from real files."
+                "Its files are symbolic links, which some releases refuse, so it was run from real files."
             )
         if all(data_set.outputs is not None for data_set in self.case.data_sets):
             self.origin = STORED

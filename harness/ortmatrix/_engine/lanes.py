@@ -1,8 +1,8 @@
 """Running cells on warm workers, side by side, so that one cell never changes another's result.
 
-After a cell that is not good, a canary tells whether the worker is poisoned. Mismatches and unexplained errors
-are then confirmed together in one fresh worker, in the opposite order. A cell that changes, and any crash,
-timeout or fault, is settled in a worker of its own.
+After a cell that is not good, a canary tells whether the worker is poisoned. Mismatches and unexplained
+errors are then confirmed together in one fresh worker, in the opposite order. A cell that changes, and any
+crash, timeout or fault, is settled in a worker of its own.
 """
 
 import asyncio
@@ -56,7 +56,7 @@ class Lanes:
                 # With one model, the last lane takes the quickest first, so that verdicts start at once.
                 quick_first = lane == jobs - 1 and len(self._examiners) == 1
                 group.create_task(self._lane(f"lane {lane}", batches, quick_first=quick_first))
-        # These may only have been starved of processor or memory, so they are settled with nothing beside them.
+        # These may only have been starved of processor or memory, so they now run with nothing beside them.
         for slot in self._for_later:
             supervisor = self._lab.supervisor(slot.target)
             await supervisor.run_canary(

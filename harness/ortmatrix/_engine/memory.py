@@ -15,6 +15,7 @@ def watch_memory(process_id: int | None, deadline: asyncio.Timeout) -> Iterator[
     """Brings the deadline forward when the worker is exhausting the machine, and says so in the list."""
     loop = asyncio.get_running_loop()
     overuse: list[str] = []
+    timer: asyncio.TimerHandle
 
     def poll() -> None:
         nonlocal timer

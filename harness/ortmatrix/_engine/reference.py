@@ -101,7 +101,7 @@ def with_outputs(reference: Reference) -> tuple[tuple[DataSet, ...], list[str]]:
             kept.append(replace(data_set, outputs=outcome))
         elif data_set.generated:
             notes.append(
-                f"Left out the inputs '{data_set.name}', which the reference cannot run: {headline(outcome.text)}"
+                f"Left out '{data_set.name}', which the reference cannot run: {headline(outcome.text)}"
             )
         else:
             kept.append(data_set)

@@ -94,7 +94,7 @@ class Review:
             return [replace(a, cell=await make_cell(examiner, a.slot.target, a.seen)) for a in held]
         if opinion:
             examiner.notes.append(
-                f"{SECOND_OPINION} disagrees with the reference, {examiner.origin}, and no target sides with it. "
+                f"{SECOND_OPINION} disagrees with the reference, {examiner.origin}, and no target does. "
                 "Either may be wrong: add a target of another kind, or store outputs that you trust."
             )
         elif bloc := self._bloc():

@@ -41,6 +41,7 @@ class Request:
     isolate: bool = False
     shard: tuple[int, int] | None = None
     reuse: Path | None = None
+    only: frozenset[tuple[str, str]] | None = None  # the cells to run, by case and target
 
 
 async def run_matrix(request: Request, progress: Progress | None = None) -> Results:
@@ -78,6 +79,8 @@ class _Run:
         self._started, self._clock = datetime.now(UTC), time.monotonic()
         self._columns = {column.target: column for column in request.columns}
         self._slots, self._shard = plan_slots(request.cases, self._columns), None
+        if request.only is not None:
+            self._slots = [slot for slot in self._slots if (slot.case.name, str(slot.target)) in request.only]
         if request.shard:
             self._slots, self._shard = take_shard(self._slots, *request.shard)
         planned = {slot.case.name for slot in self._slots}

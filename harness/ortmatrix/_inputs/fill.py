@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import ml_dtypes
 import numpy as np
+import numpy.typing as npt
 
 from ortmatrix._inputs.uses import Use
 from ortmatrix._records.errors import UsageError
@@ -70,7 +71,7 @@ def in_range(
 
 def _settled(
     port: Port, name: str, shape: tuple[int, ...], use: Use, setting: Setting
-) -> tuple[object, str] | None:
+) -> tuple[npt.ArrayLike, str] | None:
     """Inputs that have one right value."""
     is_integer = "int" in port.dtype
     if port.dtype == "bool" and (use.is_condition or name.startswith("use_")) and "mask" not in name:

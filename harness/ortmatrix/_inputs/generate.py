@@ -102,8 +102,8 @@ class InputMaker:
             raise UsageError(f"The model does not declare a dtype for {port.name!r}. Give it with --inputs.")
         if math.prod(shape) > MOST_ELEMENTS or len(shape) > 32:
             raise UsageError(
-                f"{port.name!r} would have shape {list(shape)}, over the limit of {MOST_ELEMENTS:,} generated "
-                "elements. Choose a smaller one with --dim or --shape."
+                f"{port.name!r} would have shape {list(shape)}, over the limit of {MOST_ELEMENTS:,} "
+                "generated elements. Choose a smaller one with --dim or --shape."
             )
         setting = self._setting(port, shapes, scenario)
 

@@ -108,14 +108,14 @@ def take(
 
 
 def check_shared_dims(ports: Sequence[Port], given: Mapping[str, Given], dims: Mapping[str, int]) -> None:
-    """Exporters reuse a name for sizes that may differ, so only a clash with the user's own --dim is refused."""
+    """Exporters reuse a name for sizes that may differ, so only a clash with --dim is refused."""
     for port in ports:
         if port.name in given and isinstance(value := given[port.name].value, np.ndarray):
             for dim, size in zip(port.shape or (), value.shape, strict=False):
                 if isinstance(dim, str) and dims.get(dim, size) != size:
                     raise UsageError(
-                        f"{port.name!r} is given as {describe(value)} for {declared(port)}, but {dim} is set to "
-                        f"{dims[dim]}. Drop that --dim."
+                        f"{port.name!r} is given as {describe(value)} for {declared(port)}, but {dim} "
+                        f"is set to {dims[dim]}. Drop that --dim."
                     )
 
 

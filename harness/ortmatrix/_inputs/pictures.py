@@ -44,8 +44,9 @@ def read_picture(
     pixels = pixels if last else pixels.transpose(2, 0, 1)
     batch = np.repeat(pixels[None], shape[0] or 1, axis=0) if len(shape) == 4 else pixels
     how = (
-        f"{_MODES[channels]} with channels {'last' if last else 'first'}, resized from {picture.width}x{picture.height} "
-        f"to {size[0]}x{size[1]}, scaled to {low}..{high} with no mean subtracted (--range changes that)"
+        f"{_MODES[channels]} with channels {'last' if last else 'first'}, "
+        f"resized from {picture.width}x{picture.height} to {size[0]}x{size[1]}, "
+        f"scaled to {low}..{high} with no mean subtracted (--range changes that)"
     )
     return batch.astype(dtype), how
 

@@ -1,4 +1,4 @@
-"""Applying one set of options to many models: each option applies where its name exists, and must somewhere."""
+"""One set of options for many models: each applies where its name exists, and must apply somewhere."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -120,6 +120,7 @@ def check_used(options: InputOptions, steerings: Sequence[Steering]) -> None:
             )
         if name in files:
             raise UsageError(
-                f"Cannot tell which input {name} is for. Write --inputs NAME={name}, with one of: {', '.join(choices)}."
+                f"Cannot tell which input {name} is for. Write --inputs NAME={name}, "
+                f"with one of: {', '.join(choices)}."
             )
         raise unknown(kind, name, choices)

@@ -76,7 +76,7 @@ def _weigh(actual: Tensor, expected: Tensor, noise: Noise) -> tuple[bool, bool, 
         share = _changed_share(actual, expected)
         words = f"{share:.1%} of values differ, against {noise.changed_share:.1%} from the model's own noise"
         return share <= MARGIN * noise.changed_share, MARGIN * noise.changed_share >= 1, words
-    rel_l2, max_abs = (math.inf if figure is None else figure for figure in distance(actual, expected))
+    rel_l2, max_abs = [math.inf if figure is None else figure for figure in distance(actual, expected)]
     covered = rel_l2 <= MARGIN * noise.rel_l2 and max_abs <= ELEMENT_MARGIN * noise.max_abs
     words = f"relative L2 {rel_l2:.2g}, against {noise.rel_l2:.2g} from the model's own noise"
     if rel_l2 <= MARGIN * noise.rel_l2 and not covered:
@@ -94,7 +94,7 @@ def implausible(actual: Tensor, expected: Tensor) -> str:
     if not np.isfinite(got).all():
         return "it holds NaN or infinities"
     # A sparse random output, such as a rare Bernoulli draw, may well be all zeros.
-    if min(got.size, np.count_nonzero(wanted)) < ENOUGH_FOR_LOUDNESS:
+    if min(got.size, int(np.count_nonzero(wanted))) < ENOUGH_FOR_LOUDNESS:
         return ""
     if not got.any():
         return "it is all zeros"
@@ -109,8 +109,8 @@ def _length_change(actual: Tensor, expected: Tensor) -> list[int]:
 
 
 def _overlap(actual: Tensor, expected: Tensor) -> tuple[Tensor, Tensor]:
-    common = (*(slice(size) for size in map(min, actual.shape, expected.shape)), ...)
-    return actual[common], expected[common]
+    common = tuple(slice(min(sizes)) for sizes in zip(actual.shape, expected.shape, strict=True))
+    return np.asarray(actual[common]), np.asarray(expected[common])
 
 
 def _changed_share(actual: Tensor, expected: Tensor) -> float:

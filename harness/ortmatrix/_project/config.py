@@ -1,6 +1,5 @@
 """A project's own check: `ortmatrix.toml`, or `[tool.ortmatrix]` in `pyproject.toml`."""
 
-import re
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
@@ -11,7 +10,7 @@ from ortmatrix._cases.hub import HUB_PREFIX
 from ortmatrix._cases.options import InputOptions, checked_range, parse_range, parse_shape, split_file
 from ortmatrix._records.errors import UsageError
 from ortmatrix._records.expectations import OneOrMore
-from ortmatrix._records.files import read_text, read_toml, validated
+from ortmatrix._records.files import read_toml, validated
 
 CONFIG_FILE = "ortmatrix.toml"
 
@@ -88,9 +87,9 @@ def find_config(start: Path = Path()) -> Path | None:
             return shown / CONFIG_FILE
         project = shown / "pyproject.toml"
         # Another tool's broken table is no reason to stop.
-        if project.is_file() and re.search("ortmatrix", read_text(project), re.IGNORECASE):
-            if _own_table(read_toml(project), project) is not None:
-                return project
+        mentions = project.is_file() and b"ortmatrix" in project.read_bytes().lower()
+        if mentions and _own_table(read_toml(project), project) is not None:
+            return project
         if (folder / ".git").exists():
             break
     return None

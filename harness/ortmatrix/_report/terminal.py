@@ -33,7 +33,7 @@ MOST_UNRECOGNISED = 10
 MOST_REMEDIES = 2
 
 
-def print_summary(results: Results, folder: Path, console: Console) -> None:
+def print_summary(results: Results, folder: Path | None, console: Console) -> None:
     leading = answers(results)
     sections = [
         *(answer_lines(answer, results) for answer in leading),
@@ -131,7 +131,7 @@ def _now_passing(results: Results) -> Iterator[Text]:
     yield from left_out(cells, MOST_ENTRIES)
 
 
-def _closing(results: Results, folder: Path) -> Iterator[Text]:
+def _closing(results: Results, folder: Path | None) -> Iterator[Text]:
     yield from caveat_lines(results.targets)
     for note in results.notes[:MOST_ENTRIES]:
         yield line(("Note: ", "yellow"), brief(note))
@@ -147,4 +147,5 @@ def _closing(results: Results, folder: Path) -> Iterator[Text]:
         f", {reused:,} reused" if reused else "",
         f", {results.seconds:.1f} s)" if results.seconds else ")",
     )
-    yield line(("Report: ", "dim"), str(folder / PAGE_FILE))
+    if folder:
+        yield line(("Report: ", "dim"), str(folder / PAGE_FILE))

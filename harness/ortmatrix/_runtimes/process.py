@@ -1,7 +1,7 @@
 """A worker that is a process: frames on standard input and output, its log on standard error.
 
 Before `done` it writes END_OF_LOG as a line to standard error, so that each line is given to the right job.
-It must exit when its standard input closes, even in mid-job: that is how it learns that the harness was killed.
+It must exit when its standard input closes, even in mid-job: that means that the harness was killed.
 """
 
 import asyncio

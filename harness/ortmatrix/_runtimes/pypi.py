@@ -38,8 +38,8 @@ def install(distribution: str, version: str, wheel: Path | None = None, name: st
         pythons = _pythons_of(wheel.name) if wheel else _wheels(distribution).get(version, [])
         if not pythons:
             raise UnavailableError(
-                f"{distribution} {version} has no wheel for {sys.platform} on {platform.machine()} and Python "
-                f"3.{OLDEST_PYTHON} or later. `ortmatrix targets {distribution}` lists the releases that do."
+                f"{distribution} {version} has no wheel for {sys.platform} on {platform.machine()} and "
+                f"Python 3.{OLDEST_PYTHON} or later. `ortmatrix targets {distribution}` lists those that do."
             )
         # Old releases have no wheels for new Pythons. uv finds or fetches one that fits.
         wanted = f">=3.{min(pythons)},<3.{max(pythons) + 1}"

@@ -1,4 +1,4 @@
-"""The loopback server. It hands out files by name from a table, never by path, each page under its own secret."""
+"""The loopback server. It hands out files from a table, never by path, each page's under its own secret."""
 
 import asyncio
 import contextlib

@@ -1,0 +1,159 @@
+"""The Python API. What is here is promised to keep working, so it exposes no record of the engine's own."""
+
+import asyncio
+import io
+import os
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any, TypeAlias, TypedDict, Unpack
+
+from ortmatrix._cases.options import InputOptions, checked_range
+from ortmatrix._engine.background import Background
+from ortmatrix._engine.run import run_matrix
+from ortmatrix._project.ask import Ask, Project, build_request
+from ortmatrix._records.case import Tolerance
+from ortmatrix._records.errors import FaultError, UsageError, unknown
+from ortmatrix._records.results import Results
+from ortmatrix._records.run_folder import read_results
+from ortmatrix._records.status import Status
+
+__all__ = ["Cell", "FaultError", "Result", "Status", "UsageError", "check", "check_async", "load"]
+
+StrPath: TypeAlias = str | os.PathLike[str]
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One model on one target. The fields are those of `results.json`."""
+
+    case: str
+    target: str
+    status: Status
+    expected: bool
+    message: str
+    cause: str | None
+    placement: Mapping[str, int] | None
+
+
+@dataclass(frozen=True)
+class Result:
+    """A run. `print` it for the summary that the command gives."""
+
+    cells: tuple[Cell, ...]
+    exit_status: int  # the one that `ortmatrix run` gives
+    problems: Mapping[str, str]  # the models that could not be used, and why
+    report: Path | None  # the page, when `out` was given
+    _summary: str = field(repr=False, compare=False, default="")
+
+    @property
+    def ok(self) -> bool:
+        return self.exit_status == 0
+
+    @property
+    def unexpected(self) -> tuple[Cell, ...]:
+        return tuple(cell for cell in self.cells if not cell.expected)
+
+    def __str__(self) -> str:
+        return self._summary
+
+
+class Options(TypedDict, total=False):
+    targets: str | Sequence[str]
+    preset: str
+    inputs: StrPath | Mapping[str, Any]
+    dims: Mapping[str, int]
+    shapes: Mapping[str, Sequence[int]]
+    ranges: Mapping[str, tuple[float, float]]
+    seed: int
+    atol: float | Mapping[str, float]
+    rtol: float | Mapping[str, float]
+    expect: StrPath
+    timeout: float
+    jobs: int
+    out: StrPath
+    config: StrPath
+
+
+def check(*paths: StrPath, **options: Unpack[Options]) -> Result:
+    """Runs models on targets, as `ortmatrix run` does. It works inside a running event loop too.
+
+    Raises UsageError for unusable input, and FaultError when a model cannot be fetched. A runtime's
+    failure is never raised: it is a cell of the result.
+    """
+    return Background(_run(paths, options)).wait()
+
+
+async def check_async(*paths: StrPath, **options: Unpack[Options]) -> Result:
+    """`check`, without blocking the caller's event loop."""
+    running = Background(_run(paths, options))
+    try:
+        return await asyncio.shield(asyncio.wrap_future(running.outcome))
+    finally:
+        await asyncio.to_thread(running.stop)
+
+
+def load(folder: StrPath) -> Result:
+    """Reads the run that was written to `folder`."""
+    return _result(read_results(Path(folder)), Path(folder))
+
+
+async def _run(paths: Sequence[StrPath], options: Options) -> Result:
+    for name in options.keys() - Options.__annotations__.keys():
+        raise TypeError(str(unknown("argument", name, Options.__annotations__)))
+    if options.get("jobs", 1) < 1 or options.get("timeout", 1) <= 0 or options.get("seed", 0) < 0:
+        raise UsageError("jobs and timeout must be above 0, and seed must not be negative.")
+    targets = options.get("targets", ())
+    places = {name: Path(options[name]) for name in ("expect", "out", "config") if name in options}  # type: ignore[literal-required]
+    ask = Ask(
+        paths=[os.fspath(path) for path in paths],
+        targets=[targets] if isinstance(targets, str) else targets,
+        preset=options.get("preset"),
+        options=_input_options(options),
+        expect=places.get("expect"),
+        timeout=options.get("timeout"),
+        jobs=options.get("jobs"),
+    )
+    request = await asyncio.to_thread(
+        build_request, ask, Project.find(places.get("config")), places.get("out")
+    )
+    return _result(await run_matrix(request), request.out)
+
+
+def _input_options(options: Options) -> InputOptions:
+    inputs = options.get("inputs", {})
+    atol, rtol = (
+        dict(limit) if isinstance(limit, Mapping) else {"": limit}
+        for limit in (options.get("atol", {}), options.get("rtol", {}))
+    )
+    if not all(0 <= limit < 1e300 for limit in (*atol.values(), *rtol.values())):
+        raise UsageError("atol and rtol must be finite, and not negative.")
+    return InputOptions(
+        files=() if isinstance(inputs, Mapping) else (os.fspath(inputs),),
+        values=inputs if isinstance(inputs, Mapping) else {},
+        dims=options.get("dims", {}),
+        shapes={name: tuple(shape) for name, shape in options.get("shapes", {}).items()},
+        ranges={name: checked_range(*ends) for name, ends in options.get("ranges", {}).items()},
+        seed=options.get("seed"),
+        tolerance=Tolerance(atol.pop("", None), rtol.pop("", None)),
+        output_tolerances={name: Tolerance(atol.get(name), rtol.get(name)) for name in atol | rtol},
+    )
+
+
+def _result(results: Results, folder: Path | None) -> Result:
+    from rich.console import Console
+
+    from ortmatrix._report.terminal import print_summary
+
+    text = io.StringIO()
+    print_summary(results, folder, Console(file=text, force_jupyter=False, color_system=None, soft_wrap=True))
+    return Result(
+        cells=tuple(
+            Cell(c.case, c.target, c.status, c.expected, c.message, c.cause, c.placement)
+            for c in results.cells
+        ),
+        exit_status=results.exit_status,
+        problems={problem.case: problem.message for problem in results.problems},
+        report=folder / "index.html" if folder else None,
+        _summary=text.getvalue().rstrip(),
+    )
