@@ -105,6 +105,16 @@ def test_a_fault_of_extreme_values_needs_them(operator, extreme, expected):
     assert cause(JSEP, model(operators=[operator], nodes=700), inputs={"x": extreme}) is None
 
 
+def test_webgl_is_blamed_for_rounding_and_narrowing_but_not_for_any_error():
+    integers = model(dtypes=frozenset(["int32", "int64"]))
+    assert cause(WEBGL, integers, rel_l2=1e-8) == "webgl-float32-only"
+    assert cause(WEBGL, integers, rel_l2=0.01) is None
+    for actual, expected in [("int32[8]", "webgl-int64"), ("int64[7]", None)]:
+        output = OutputReport(name="y", status=Status.MISMATCH, actual=actual, expected="int64[8]")
+        found = identify(Evidence(Status.MISMATCH, Target.parse(WEBGL), integers, outputs=[output]))
+        assert (found and found.id) == expected
+
+
 def test_saturation_needs_a_processor_without_vnni():
     product = model("uint8-times-int8")
     assert cause(NATIVE, product, features=["avx2"]) == "u8s8-saturation"

@@ -69,8 +69,8 @@ class Sign(Entry):
     min_opset: int = 0
     max_nodes: int = 0
 
-    inputs: tuple[Literal["lowest-float", "large-mean", "nan", "infinity", "beyond-int32"], ...] = ()
-    symptom: tuple[Literal["zeros", "nan", "shape", "values", "slight", "gross"], ...] = ()
+    inputs: tuple[Literal["lowest-float", "large-mean", "beyond-float32", "beyond-int32"], ...] = ()
+    symptom: tuple[Literal["dtype", "shape", "values", "zeros", "rounding", "slight", "gross"], ...] = ()
 
     @field_validator("error", "log", "unless")
     @classmethod

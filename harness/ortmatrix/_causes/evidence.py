@@ -1,5 +1,6 @@
 """What was seen of a failure, and whether a sign's conditions hold for it."""
 
+import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -18,6 +19,7 @@ if TYPE_CHECKING:
 _LEVELS = ("disabled", "basic", "extended", "all")
 # Rounding to 8 bits costs about 1%, while a wrong formula costs tens of percent.
 _SLIGHT_REL_L2 = 0.03
+_ROUNDING_REL_L2 = 1e-6
 
 
 @dataclass(frozen=True)
@@ -95,15 +97,15 @@ def _ran_on_provider(operator: str, evidence: Evidence) -> bool:
 
 
 def _symptoms(output: OutputReport) -> set[str]:
-    if output.actual != output.expected and output.actual and output.expected:
-        return {"shape"}
-    worst = output.worst.actual.lower() if output.worst else ""
-    slight = output.rel_l2 is not None and output.rel_l2 < _SLIGHT_REL_L2
+    if output.actual and output.expected and output.actual != output.expected:
+        same_dtype = output.actual.partition("[")[0] == output.expected.partition("[")[0]
+        return {"shape" if same_dtype else "dtype"}
+    error = math.inf if output.rel_l2 is None else output.rel_l2
     present = {
         "values": True,
         "zeros": output.all_zero,
-        "nan": "nan" in worst or "inf" in worst,
-        "slight": slight,
-        "gross": not slight,
+        "rounding": error < _ROUNDING_REL_L2,
+        "slight": error < _SLIGHT_REL_L2,
+        "gross": not error < _SLIGHT_REL_L2,
     }
     return {name for name, holds in present.items() if holds}

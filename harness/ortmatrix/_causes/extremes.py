@@ -20,8 +20,7 @@ def extremes(inputs: Values) -> set[str]:
                 "lowest-float": bool((rows < -3.4e38).any()),
                 "large-mean": rows.shape[-1] > 1
                 and bool((abs(rows.mean(axis=-1)) > _LARGE_MEAN * spread).any()),
-                "nan": bool(np.isnan(rows).any()),
-                "infinity": bool(np.isinf(rows).any()),
+                "beyond-float32": not np.array_equal(rows.astype(np.float32), rows, equal_nan=True),
                 "beyond-int32": tensor.dtype.kind != "f" and bool((abs(rows) >= 2**31).any()),
             }
         found.update(name for name, holds in present.items() if holds)
