@@ -10,6 +10,8 @@
     link = "https://..."                         # optional
     cause = "pad-maxpool-fusion"                 # optional: the cell must have this cause
     sometimes = true                             # optional: it depends on the machine, so a pass is no news
+    except_case = "pad-maxpool-1d"               # optional: what `case` matches, but must not
+    except_target = "onnxruntime@1.22.0:cpu"     # optional: the same for `target`
 
 A target pattern is `*`, or RUNTIME@RANGE:PROVIDER[,OPTION=VALUE]... with `*` and `?` as wildcards in every
 part but the range. It matches a target with exactly those options; a last `,*` allows any others.
@@ -28,7 +30,7 @@ from ortmatrix._records.files import read_toml, validated
 from ortmatrix._records.results import Cell, KnownFailure
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
-from ortmatrix._records.versions import in_range, parse_range
+from ortmatrix._records.versions import ONE_PRERELEASE, in_range, parse_range
 
 _TARGET_PATTERN = re.compile(r"([^@:,]+)@([^:]+):([^,]+)(,.*)?")
 
@@ -49,7 +51,8 @@ def _parse_pattern(pattern: str) -> tuple[Target, bool]:
     parts = _TARGET_PATTERN.fullmatch("*@*:*,*" if pattern == "*" else pattern.strip())
     if parts is None:
         raise UsageError(f"{pattern!r} is not RUNTIME@RANGE:PROVIDER, such as onnxruntime@>=1.20,<1.24:cpu.")
-    parse_range(parts[2])
+    if not ONE_PRERELEASE.fullmatch(parts[2]):
+        parse_range(parts[2])
     options = parts[4] or ""
     spelled = Target.parse(f"{parts[1]}@0:{parts[3]}{options.removesuffix(',*')}")
     return Target(spelled.runtime, parts[2], spelled.provider, spelled.options), options.endswith(",*")
@@ -97,16 +100,26 @@ class Expectation(BaseModel):
     link: str = ""
     cause: str | None = None
     sometimes: bool = False
+    except_case: Annotated[list[str], OneOrMore] = []
+    except_target: Annotated[list[Annotated[str, AfterValidator(_valid_pattern)]], OneOrMore] = []
 
     def names_case(self, case: str) -> bool:
-        return any(name_matches(pattern, case) for pattern in self.case)
+        named = any(name_matches(pattern, case) for pattern in self.case)
+        return named and not any(name_matches(pattern, case) for pattern in self.except_case)
 
     def names_target(self, target: str) -> bool:
-        return any(target_matches(pattern, target) for pattern in self.target)
+        named = any(target_matches(pattern, target) for pattern in self.target)
+        return named and not any(target_matches(pattern, target) for pattern in self.except_target)
 
     def explains(self, cell: Cell) -> bool:
         """Given that it names the cell's case and target."""
         return cell.status in self.status and self.cause in (None, cell.cause)
+
+    def is_refuted_by(self, cell: Cell) -> bool:
+        """Given that it names the cell's case and target."""
+        # An unjudged cell has not shown that a listed mismatch is gone.
+        hidden = cell.status is Status.UNJUDGED and Status.MISMATCH in self.status
+        return not (self.sometimes or hidden or cell.status.no_result or self.explains(cell))
 
 
 class ExpectationsFile(BaseModel):
@@ -132,9 +145,7 @@ class Expectations:
             self._by_case[cell.case] = [entry for entry in self.entries if entry.names_case(cell.case)]
         named = [entry for entry in self._by_case[cell.case] if entry.names_target(cell.target)]
         if cell.status.good:
-            # An unjudged cell has not shown that a listed mismatch is gone.
-            hidden = Status.MISMATCH if cell.status is Status.UNJUDGED else None
-            entry = next((e for e in named if not e.sometimes and hidden not in e.status), None)
+            entry = next((e for e in named if e.is_refuted_by(cell)), None)
         else:
             entry = next((e for e in named if e.explains(cell)), None)
         cell.expected = cell.status.good or entry is not None

@@ -119,6 +119,8 @@ class Cell(Record):
     fingerprint: str = ""
     """A hash of all that the result depends on, for `--reuse`."""
     reused: bool = False
+    host: int = 0
+    """In a merged run, the index in `hosts` of the machine that made this cell."""
 
     @property
     def wholly_on_cpu(self) -> bool:
@@ -193,6 +195,13 @@ class Machine(Record):
     python: str
 
 
+class Host(Record):
+    """Where some shards of a merged run were made."""
+
+    machine: Machine | None = None
+    browser: str = ""
+
+
 class Problem(Record):
     """A model that could not be used. It has no cells."""
 
@@ -222,6 +231,12 @@ class Results(Record):
     """False when the run was interrupted, or a merge lacked a shard."""
     machine: Machine | None = None
     browser: str = ""
+    hosts: list[Host] = []
+    """Only when a merged run's shards differ in machine or browser."""
+    tools: dict[str, str] = {}
+    """For a nightly run, what else the results depend on: the release of onnx, and a hash of the harness."""
+    compared: tuple[str, str] | None = None
+    """For `compare`, the targets from and to."""
     shard: Shard | None = None
     targets: list[TargetInfo] = []
     """By runtime and provider, with releases in order."""

@@ -9,6 +9,7 @@ from packaging.version import Version
 from ortmatrix._records.errors import UsageError
 
 _RELEASE = re.compile(r"(\d+(?:\.\d+)*)(.*)")
+ONE_PRERELEASE = re.compile(r"\d+\.\d+\.\d+[-.]?[A-Za-z][\w.+-]*")
 
 
 @functools.cache
@@ -48,6 +49,8 @@ def parse_range(text: str) -> SpecifierSet:
 
 @functools.cache
 def in_range(version: str, text: str) -> bool:
-    """A pre-release counts as the release that it leads to."""
+    """A pre-release counts as the release that it leads to, and its full name matches it alone."""
+    if ONE_PRERELEASE.fullmatch(text):
+        return version == text
     numbers = version_key(version)[0]
     return bool(numbers) and Version(".".join(map(str, numbers))) in parse_range(text)
