@@ -55,6 +55,13 @@ def test_lowering_changes_neither_graph_nor_schemas(conformance, originals):
     assert "test_greater_equal_expanded" in lowered
 
 
+def test_a_narrow_cast_is_judged_only_where_onnx_defines_it(conformance):
+    (data_set,) = conformance["test_cast_FLOAT_to_INT4"].data_sets
+    defined = [0, *range(-8, 8), *[0] * 8]
+    assert data_set.inputs["input"].ravel().tolist() == defined
+    assert data_set.outputs["output"].ravel().tolist() == defined
+
+
 def test_only_tests_that_draw_numbers_are_random(conformance):
     random = {name for name, case in conformance.items() if case.random}
     assert {"test_bernoulli", "test_bernoulli_seed_expanded", "test_training_dropout_mask"} <= random

@@ -1,5 +1,6 @@
 """Writes ONNX's node tests as case folders. `conformance` runs this in a process of its own."""
 
+import dataclasses
 import re
 import sys
 from collections.abc import Sequence
@@ -7,6 +8,7 @@ from pathlib import Path
 from typing import Any
 from unittest import mock
 
+import ml_dtypes
 import numpy as np
 import onnx
 from onnx import ModelProto, NodeProto, TensorProto, ValueInfoProto, numpy_helper
@@ -20,6 +22,7 @@ from ortmatrix._suites.stamps import lower_opset, lowest_ir_version
 from ortmatrix._suites.writing import write_case
 
 EXPANDED = re.compile(r"_expanded(_ver\d+)?$")
+NARROW_CAST = re.compile(r"test_cast(like)?_FLOAT(16)?_to_U?INT[24](_expanded)?$")
 ALWAYS_RANDOM = re.compile(r"Bernoulli|Multinomial|Random(Normal|Uniform)(Like)?")
 CONVERTS = re.compile(r"Cast|CastLike|BitCast|(Dynamic)?QuantizeLinear|DequantizeLinear")
 # Their first input is a condition, a count or a shape, and says nothing of the values.
@@ -31,7 +34,24 @@ def load_node_tests() -> list[TestCase]:
     np.random.seed(0)
     # Some tests take an input from np.empty, which would differ in every build.
     with mock.patch.object(np, "empty", np.zeros):
-        return load_model_tests(kind="node")
+        tests = load_model_tests(kind="node")
+    return [_without_undefined(test) if NARROW_CAST.match(test.name) else test for test in tests]
+
+
+def _without_undefined(test: TestCase) -> TestCase:
+    """Cast leaves a float outside the integer type's range undefined, so no answer there is wrong.
+
+    These tests expect whatever the installed ml_dtypes gives. Such elements become zeros on both sides.
+    """
+    assert test.data_sets
+    data_sets = []
+    for (source, *others), (result,) in test.data_sets:
+        given, expected = np.array(_as_value(source)), np.array(_as_value(result))
+        limits = ml_dtypes.iinfo(expected.dtype)
+        undefined = (given < limits.min) | (given > limits.max)
+        given[undefined], expected[undefined] = 0, 0
+        data_sets.append(([given, *others], [expected]))
+    return dataclasses.replace(test, data_sets=data_sets)
 
 
 def write_node_tests(tests: Sequence[TestCase], folder: Path) -> None:
