@@ -3,7 +3,7 @@ import pytest
 
 from ortmatrix._causes.identify import Evidence, identify
 from ortmatrix._records.facts import Facts
-from ortmatrix._records.results import Fallback, OutputReport
+from ortmatrix._records.results import Fallback, OutputReport, WorstElement
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 
@@ -105,14 +105,21 @@ def test_a_fault_of_extreme_values_needs_them(operator, extreme, expected):
     assert cause(JSEP, model(operators=[operator], nodes=700), inputs={"x": extreme}) is None
 
 
-def test_webgl_is_blamed_for_rounding_and_narrowing_but_not_for_any_error():
+@pytest.mark.parametrize(
+    ("actual", "worst", "expected"),
+    [
+        ("int64[8]", "2000089984", "webgl-float32-only"),
+        ("int64[8]", "1999000000", None),
+        ("int32[8]", "0", "webgl-int64"),
+        ("int64[7]", "0", None),
+    ],
+)
+def test_webgl_is_blamed_for_rounding_and_narrowing_but_not_for_any_error(actual, worst, expected):
+    output = OutputReport(name="y", status=Status.MISMATCH, actual=actual, expected="int64[8]")
+    output.worst = WorstElement(index=[0], actual=worst, expected="2000090001")
     integers = model(dtypes=frozenset(["int32", "int64"]))
-    assert cause(WEBGL, integers, rel_l2=1e-8) == "webgl-float32-only"
-    assert cause(WEBGL, integers, rel_l2=0.01) is None
-    for actual, expected in [("int32[8]", "webgl-int64"), ("int64[7]", None)]:
-        output = OutputReport(name="y", status=Status.MISMATCH, actual=actual, expected="int64[8]")
-        found = identify(Evidence(Status.MISMATCH, Target.parse(WEBGL), integers, outputs=[output]))
-        assert (found and found.id) == expected
+    found = identify(Evidence(Status.MISMATCH, Target.parse(WEBGL), integers, outputs=[output]))
+    assert (found and found.id) == expected
 
 
 def test_saturation_needs_a_processor_without_vnni():

@@ -1,6 +1,7 @@
 """What was seen of a failure, and whether a sign's conditions hold for it."""
 
 import math
+import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from fnmatch import fnmatchcase
@@ -100,7 +101,7 @@ def _symptoms(output: OutputReport) -> set[str]:
     if output.actual and output.expected and output.actual != output.expected:
         same_dtype = output.actual.partition("[")[0] == output.expected.partition("[")[0]
         return {"shape" if same_dtype else "dtype"}
-    error = math.inf if output.rel_l2 is None else output.rel_l2
+    error = _relative_error(output)
     present = {
         "values": True,
         "zeros": output.all_zero,
@@ -109,3 +110,13 @@ def _symptoms(output: OutputReport) -> set[str]:
         "gross": not error < _SLIGHT_REL_L2,
     }
     return {name for name, holds in present.items() if holds}
+
+
+def _relative_error(output: OutputReport) -> float:
+    if output.rel_l2 is not None:
+        return output.rel_l2
+    # Integers get no L2 error, so their worst element stands in.
+    worst = output.worst
+    if worst and all(re.fullmatch(r"-?[0-9]{1,20}", text) for text in (worst.actual, worst.expected)):
+        return abs(int(worst.actual) - int(worst.expected)) / max(1, abs(int(worst.expected)))
+    return math.inf
