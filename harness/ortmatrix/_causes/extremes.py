@@ -18,8 +18,7 @@ def extremes(inputs: Values) -> set[str]:
             spread = rows.std(axis=-1)
             present = {
                 "lowest-float": bool((rows < -3.4e38).any()),
-                "large-mean": rows.shape[-1] > 1
-                and bool((abs(rows.mean(axis=-1)) > _LARGE_MEAN * spread).any()),
+                "large-mean": bool(((spread > 0) & (abs(rows.mean(axis=-1)) > _LARGE_MEAN * spread)).any()),
                 "beyond-float32": not np.array_equal(rows.astype(np.float32), rows, equal_nan=True),
                 "beyond-int32": tensor.dtype.kind != "f" and bool((abs(rows) >= 2**31).any()),
             }
