@@ -1,0 +1,1 @@
+"""Fixes for a failing cell, each proved by running it."""

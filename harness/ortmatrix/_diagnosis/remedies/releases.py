@@ -1,0 +1,102 @@
+"""The nearest releases that work, newer and older, found with few installs."""
+
+import asyncio
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
+
+from ortmatrix._diagnosis.remedies.bench import Bench, Trial
+from ortmatrix._records.errors import FaultError
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import is_prerelease, version_key
+from ortmatrix._runtimes.table import runtime_named
+
+# How many minor releases away each try goes. A fault can come and go, so one far release is not enough.
+STRIDES = (1, 2, 4, 8)
+_ONLY_NEWER_HELPS = (
+    "ir-version-too-new",
+    "opset-too-new",
+    "external-data-unsupported",
+    "library-older-than-binding",
+)
+
+
+@dataclass(frozen=True)
+class Axis:
+    """A package whose release can be changed."""
+
+    package: str
+    current: str
+    at: Callable[[str], Target]
+
+
+async def try_releases(bench: Bench, target: Target) -> None:
+    for axis in _axes(target):
+        try:
+            listed = await asyncio.to_thread(runtime_named(axis.package).releases)
+        except FaultError as error:
+            bench.found.notes.append(f"Other releases of {axis.package} were not tried: {error}")
+            continue
+        stable = [release for release in listed if not is_prerelease(release)]
+        newer = [release for release in stable if version_key(release) > version_key(axis.current)]
+        older = [release for release in stable if version_key(release) < version_key(axis.current)][::-1]
+        steps = await _search(bench, axis, newer, first_tries(newer, newest_first=True))
+        if bench.cell.cause not in _ONLY_NEWER_HELPS:
+            # An older release is worth naming only when it is nearer.
+            await _search(bench, axis, older, first_tries(older[:steps], newest_first=False))
+
+
+def _axes(target: Target) -> list[Axis]:
+    own = Axis(target.runtime, target.version, lambda release: replace(target, version=release))
+    if library := target.option("ort"):
+        return [Axis("onnxruntime", library, lambda release: target.with_option("ort", release)), own]
+    return [own]
+
+
+def first_tries(releases: Sequence[str], *, newest_first: bool) -> list[int]:
+    """Places in a list that leads away from the failing release: the last patch of some minors."""
+    last_patch: dict[tuple[int, ...], int] = {}
+    for place in sorted(range(len(releases)), key=lambda place: version_key(releases[place])):
+        last_patch[version_key(releases[place])[0][:2]] = place
+    minors = sorted(last_patch.values())
+    if newest_first:
+        # Most faults that were ever fixed stay fixed.
+        return list(dict.fromkeys([*minors[-1:], *minors[len(minors) // 2 :][:1], *minors[:1]]))
+    return [minors[stride - 1] for stride in STRIDES if stride <= len(minors)]
+
+
+async def _search(bench: Bench, axis: Axis, releases: Sequence[str], tries: Sequence[int]) -> int | None:
+    """Records the nearest that works, and returns how many releases lie before it."""
+    seen: dict[int, Trial] = {}
+
+    async def works(place: int) -> bool:
+        target = axis.at(releases[place])
+        bench.say(f"trying another release: {target}")
+        seen[place] = await bench.screen(target) or await bench.run(target)
+        await bench.leave(target)
+        return seen[place].cured
+
+    def summary(place: int) -> str:
+        return f"Use {axis.package} {releases[place]}"
+
+    for far in tries:
+        if await works(far):
+            break
+        await bench.record("release", summary(far), seen[far])
+    else:
+        return None
+    bad, good = max((place for place in seen if place < far), default=-1), far
+    while good - bad > 1:
+        middle = (bad + good) // 2
+        bad, good = (bad, middle) if await works(middle) else (middle, good)
+    # The reproducer holds one fault, and the whole model may hold another that was fixed later.
+    for place in dict.fromkeys((good, far)):
+        before = seen.get(bad) if place == good else None
+        notes = (
+            [f"{releases[bad]}, one release nearer, fails."] if before and before.cell.status.failed else []
+        )
+        if place != far and seen[far].cured and version_key(releases[far]) > version_key(releases[place]):
+            what = "The reproducer passes" if seen[far].on_reproducer else "It passes"
+            notes.append(f"{what} on {releases[far]} too.")
+        if (await bench.attempt("release", summary(place), axis.at(releases[place]), notes)).cured:
+            return place
+    return None

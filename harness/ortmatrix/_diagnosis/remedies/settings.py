@@ -1,0 +1,112 @@
+"""The changes of setting that could cure a failure, with the model and the release left as they are."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+
+from ortmatrix._diagnosis.remedies.optimizer import LEVELS, at_level, without
+from ortmatrix._diagnosis.remedies.records import Kind, OptimizerBlame
+from ortmatrix._records.case import Case
+from ortmatrix._records.results import Cell
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+from ortmatrix._runtimes.table import runtime_named
+
+DATA_FOLDER = "session.model_external_initializers_file_folder_path"
+# Config entries that make a kernel exact: the key, its value, the operators it bears on, and what it does.
+_EXACT_KERNELS = (
+    (
+        "session.qdq_matmulnbits_accuracy_level",
+        "1",
+        {"DequantizeLinear"},
+        "keeps the input of a fused MatMulNBits in float32",
+    ),
+    (
+        "session.x64quantprecision",
+        "1",
+        {"QuantizeLinear", "QLinearConv", "QLinearMatMul", "MatMulInteger"},
+        "turns int8 weights into uint8, whose products do not saturate",
+    ),
+)
+
+
+@dataclass(frozen=True)
+class Setting:
+    kind: Kind
+    summary: str
+    target: Target
+    notes: tuple[str, ...] = ()
+
+
+def loading(case: Case, target: Target) -> Iterator[Setting]:
+    if target.option("load") != "buffer":
+        return
+    by_path = target.with_option("load", None)
+    if not case.facts.external_files:
+        yield Setting("load", "Load the model by its path", by_path)
+    elif target.runtime == "onnxruntime-web":
+        yield Setting("load", "Hand over the external data with the `externalData` option", by_path)
+    else:
+        yield Setting("load", "Load the model by its path, so that its external data is found", by_path)
+        if "config." in runtime_named(target.runtime).options(target.provider):
+            yield Setting(
+                "config",
+                f"Keep the buffer, and name the data's folder in the config entry `{DATA_FOLDER}`",
+                target.with_option(f"config.{DATA_FOLDER}", str(case.model.parent.absolute())),
+            )
+
+
+def optimisation(target: Target, blame: OptimizerBlame | None) -> Iterator[Setting]:
+    if blame and blame.names:
+        summary = f"Switch off the optimizer{'s' * (len(blame.names) > 1)} {', '.join(blame.names)}"
+        yield Setting("optimizer", summary, without(target, blame.names))
+    failing = blame.level if blame else target.option("opt", "all")
+    if failing != "disabled" and target.provider != "webgl":
+        yield lower_level(target, LEVELS[LEVELS.index(failing) - 1] if blame else "disabled")
+
+
+def lower_level(target: Target, level: str) -> Setting:
+    summary = f"Lower the graph optimisation level to `{level}`"
+    return Setting(
+        "level",
+        "Switch graph optimisation off" if level == "disabled" else summary,
+        at_level(target, level),
+        ("With fewer optimisations the model may run slower.",),
+    )
+
+
+def exact_kernels(case: Case, target: Target, cell: Cell) -> Iterator[Setting]:
+    if cell.status is Status.MISMATCH and target.provider in ("cpu", "wasm"):
+        for key, value, operators, effect in _EXACT_KERNELS:
+            if operators & case.facts.operators and not target.option(f"config.{key}"):
+                summary = f"Set the config entry `{key}` to `{value}`, which {effect}"
+                yield Setting("config", summary, target.with_option(f"config.{key}", value))
+
+
+def bundles(target: Target, cell: Cell) -> Iterator[Setting]:
+    choices = runtime_named(target.runtime).options(target.provider).get("bundle")
+    # Only WebGPU has two implementations. The others' bundles differ in what they hold.
+    if choices and (target.provider == "webgpu" or cell.cause in (None, "backend-not-in-bundle")):
+        for bundle in (choices[0], "all"):
+            if bundle != target.option("bundle", choices[0]):
+                changed = target.with_option("bundle", None if bundle == choices[0] else bundle)
+                yield Setting("bundle", f"Import the `{bundle}` bundle", changed)
+
+
+def providers(target: Target) -> Iterator[Setting]:
+    """WebGL is deprecated, so it is never offered."""
+    kept = tuple(
+        (name, value)
+        for name, value in target.options
+        if not (
+            name.startswith(("provider.", "adapter")) or (name == "bundle" and value not in ("main", "all"))
+        )
+    )
+    for provider in runtime_named(target.runtime).providers:
+        if provider not in (target.provider, "webgl"):
+            on_cpu = provider in ("cpu", "wasm") and target.provider not in ("cpu", "wasm")
+            yield Setting(
+                "provider",
+                f"Use the `{provider}` provider",
+                replace(target, provider=provider, options=kept),
+                ("Every node then runs on the CPU.",) if on_cpu else (),
+            )

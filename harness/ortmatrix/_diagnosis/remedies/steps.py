@@ -1,0 +1,94 @@
+"""Which rewrites are worth trying for a failure, the likeliest first."""
+
+import re
+from collections.abc import Iterator, Sequence
+from pathlib import Path
+from typing import NamedTuple
+
+import onnx
+
+from ortmatrix._cases.model_file import load_model
+from ortmatrix._cases.walk import all_nodes, operator_name
+from ortmatrix._diagnosis.rewrites.table import REWRITES
+from ortmatrix._records.facts import Facts
+from ortmatrix._records.results import Cell
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+
+OLDEST_IR = 4  # before it, every initializer had to be an input as well
+OLDEST_OPSET = 7  # onnxruntime promises nothing for older ones
+_NO_KERNEL = (None, "missing-kernel", "webgl-missing-operator", "operator-not-in-build")
+# A misleading error sends people to the IR version here, so it is tried even though it is innocent.
+_IR_SUSPECTED = (None, "ir-version-too-new", "webgl-empty-optional-input", "webgl-hidden-load-error")
+
+
+class Step(NamedTuple):
+    name: str
+    arguments: tuple[tuple[str, int | str], ...] = ()
+
+
+def culprit_operators(model: Path, culprits: Sequence[str]) -> frozenset[str]:
+    """Empty when none of the names is a node's, or an output's of a node."""
+    names = set(culprits)
+    nodes = all_nodes(load_model(model)) if names else ()
+    return frozenset(operator_name(node) for node in nodes if not names.isdisjoint((node.name, *node.output)))
+
+
+def propose(facts: Facts, cell: Cell, target: Target, guilty: frozenset[str]) -> list[Step]:
+    """`facts` are those of the model that gave `cell`. With no `guilty` operators, any may be."""
+    text = f"{cell.message}\n{cell.error}\n{cell.log}"
+    words = set(re.findall(r"\w+", cell.message)) if cell.status is not Status.MISMATCH else set()
+    named = {operator for operator in facts.operators if operator.rpartition(".")[2] in words}
+    suspects = guilty | named
+    for_cause = [name for name, rewrite in REWRITES.items() if cell.cause in rewrite.causes]
+    # An error that has a known cause and names no operator is not about one.
+    anyone = not suspects and (cell.cause is None or cell.status is Status.MISMATCH)
+    for_operators = [
+        name
+        for name, rewrite in REWRITES.items()
+        if not (facts.operators if anyone else suspects).isdisjoint(rewrite.operators)
+    ]
+    names = dict.fromkeys([*for_cause, *for_operators, *_for_file(facts, cell, target)])
+    return [step for name in names for step in _with_arguments(name, facts, cell, text, suspects)]
+
+
+def _for_file(facts: Facts, cell: Cell, target: Target) -> Iterator[str]:
+    if "float16" in facts.dtypes and cell.cause not in ("ir-version-too-new", "opset-too-new"):
+        yield "widen-float16"
+    if cell.status is Status.LOAD_ERROR:
+        if facts.external_files and (cell.cause is None or target.provider == "webgl"):
+            yield "inline-external-data"
+        if cell.cause in _NO_KERNEL:
+            yield "lower-opset"
+        if cell.cause in _IR_SUSPECTED:
+            yield "lower-ir-version"
+    if cell.cause is None and "empty-optional-input" in facts.traits:
+        yield "fill-empty-inputs"
+    if cell.cause in (None, "webgl-unsupported-form") and "symbolic-dimension" in facts.traits:
+        yield "fix-dimensions"
+
+
+def _with_arguments(
+    name: str, facts: Facts, cell: Cell, text: str, suspects: frozenset[str]
+) -> Iterator[Step]:
+    if name == "lower-ir-version":
+        told = re.search(r"max supported IR version: (\d+)", text)
+        # Where the runtime names no limit, the oldest settles the question in one run.
+        yield Step(name, (("to", int(told[1]) if told else OLDEST_IR),))
+    elif name == "lower-opset":
+        if told := re.search(r"support for domain (\S*) is till opset (\d+)", text):
+            yield Step(name, (("to", int(told[2])), ("domain", "" if told[1] == "ai.onnx" else told[1])))
+        elif (to := _before_their_schemas(suspects, facts.opsets.get("", 0))) >= OLDEST_OPSET:
+            yield Step(name, (("to", to),))
+    elif name == "widen-float16":
+        yield Step(name)
+        yield Step(name, (("ports", True),))
+    else:
+        yield Step(name)
+
+
+def _before_their_schemas(operators: frozenset[str], opset: int) -> int:
+    """A kernel often lags behind the operator's newest form. 0 when there is no older one to go back to."""
+    known = [operator for operator in operators if onnx.defs.has(operator, opset)]
+    since = {operator: onnx.defs.get_schema(operator, opset).since_version for operator in known}
+    return max((n - 1 for operator, n in since.items() if onnx.defs.has(operator, n - 1)), default=0)

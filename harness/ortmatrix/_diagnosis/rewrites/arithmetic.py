@@ -1,0 +1,95 @@
+"""Rewrites that compute the same thing in a way that keeps clear of a kernel's fault."""
+
+import numpy as np
+from onnx import TensorProto
+
+from ortmatrix._cases.graph_index import attribute
+from ortmatrix._diagnosis.rewrites.edit import FLOATS, Edit, Site, counted
+
+
+def centre_layer_norm(edit: Edit) -> str:
+    count = edit.change_nodes({"LayerNormalization"}, _centre)
+    return f"Subtract the mean before {counted(count, 'LayerNormalization')}" if count else ""
+
+
+def _centre(site: Site) -> bool:
+    axes = _axes_from(site, site.get("axis", -1))
+    if not axes or any(site.node.output[1:2]):  # the mean is an output, and would become 0
+        return False
+    site.node.input[0] = site.add("Sub", site.input(0), site.reduce("ReduceMean", site.input(0), axes))
+    return True
+
+
+def _axes_from(site: Site, first: int) -> list[int]:
+    """Empty when the rank is needed and not known."""
+    shape = site.shape(site.input(0))
+    if shape is None:
+        return list(range(first, 0))
+    return list(range(first % len(shape), len(shape)))
+
+
+def shift_softmax(edit: Edit) -> str:
+    count = edit.change_nodes({"Softmax"}, _shift)
+    return f"Subtract each row's maximum before {counted(count, 'Softmax node')}" if count else ""
+
+
+def _shift(site: Site) -> bool:
+    axes = [site.get("axis", -1)] if site.edit.opset >= 13 else _axes_from(site, site.get("axis", 1))
+    if axes:
+        site.node.input[0] = site.add("Sub", site.input(0), site.reduce("ReduceMax", site.input(0), axes))
+    return bool(axes)
+
+
+def guard_divisors(edit: Edit) -> str:
+    if not (count := edit.change_nodes({"Div", "Mod"}, _guard)):
+        return ""
+    edit.notes.append("A division by zero then gives the dividend, with no error. Mask those places.")
+    return f"Divide by 1 where the divisor is 0 in {counted(count, 'integer division')}"
+
+
+def _guard(site: Site) -> bool:
+    divisor = site.input(1)
+    dtype, known = site.dtype(divisor), site.constant(divisor)
+    if dtype is None or dtype.kind not in "iu" or (known is not None and known.all()):
+        return False
+    site.node.input[1] = site.add("Add", divisor, _is_zero(site, divisor, site.element_type(divisor)))
+    return True
+
+
+def _is_zero(site: Site, value: str, to: int) -> str:
+    return site.add("Cast", site.add("Equal", value, site.store(0, site.dtype(value))), to=to)
+
+
+def break_cast_chains(edit: Edit) -> str:
+    count = edit.change_nodes({"Cast"}, _compare_with_zero)
+    return f"Replace {counted(count, 'Cast')} from integer to bool with Not(Equal(x, 0))" if count else ""
+
+
+def _compare_with_zero(site: Site) -> bool:
+    value = site.input(0)
+    before, dtype = site.producer(value), site.dtype(value)
+    if site.get("to") != TensorProto.BOOL or before is None or before.op_type != "Cast":
+        return False
+    if dtype is None or dtype.kind not in "iu" or site.element_type(before.input[0]) not in (*FLOATS, 0):
+        return False
+    if attribute(before, "to").i not in (TensorProto.INT32, TensorProto.INT64):
+        value, dtype = (
+            site.add("Cast", value, to=TensorProto.INT64),
+            np.dtype(np.int64),
+        )  # Equal has few kernels
+    site.become("Not", site.add("Equal", value, site.store(0, dtype)))
+    return True
+
+
+def narrow_arg_reductions(edit: Edit) -> str:
+    if not (count := edit.change_nodes({"ArgMax", "ArgMin"}, _narrow)):
+        return ""
+    edit.notes.append("This is not exact: it holds only while the values fit in 32 bits.")
+    return f"Cast int64 to int32 before {counted(count, 'ArgMax or ArgMin node')}"
+
+
+def _narrow(site: Site) -> bool:
+    if site.element_type(site.input(0)) != TensorProto.INT64:
+        return False
+    site.node.input[0] = site.add("Cast", site.input(0), to=TensorProto.INT32)
+    return True

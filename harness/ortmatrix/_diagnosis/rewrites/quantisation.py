@@ -1,0 +1,64 @@
+"""Rewrites of quantised nodes that give the same numbers through other kernels."""
+
+import numpy as np
+from onnx import TensorProto
+
+from ortmatrix._diagnosis.rewrites.edit import Edit, Site, counted
+
+# The places of the weights and of their zero point.
+_WEIGHTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
+INTEGER_PRODUCTS = frozenset(_WEIGHTS)
+
+
+def spell_out_dequantize(edit: Edit) -> str:
+    if not (count := edit.change_nodes({"DequantizeLinear"}, _as_arithmetic)):
+        return ""
+    edit.notes.append("The file stays as small. Fused integer kernels are lost, so it may run slower.")
+    return f"Replace {counted(count, 'DequantizeLinear node')} with Cast, Sub and Mul"
+
+
+def _as_arithmetic(site: Site) -> bool:
+    """Constant folding then turns a stored weight into floats as the model loads."""
+    data, scale, zero_point = (site.input(place) for place in range(3))
+    scales, shape = site.shape(scale), site.shape(data)
+    small = (TensorProto.INT8, TensorProto.UINT8, TensorProto.INT16, TensorProto.UINT16, TensorProto.INT32)
+    if (site.element_type(data) or site.element_type(zero_point)) not in small or scales is None:
+        return False
+    if site.element_type(scale) != TensorProto.FLOAT or site.get("block_size") or site.get("output_dtype"):
+        return False
+    axis, along = site.get("axis", 1), ""
+    if scales:
+        if shape is None:
+            return False
+        trailing = 0 if scales == [1] else len(shape) - 1 - axis % len(shape)
+        along = site.store([-1, *[1] * trailing] if shape else [], np.int64)
+
+    def aligned(value: str) -> str:
+        return site.add("Reshape", value, along) if along else value
+
+    values = site.add("Cast", data, to=TensorProto.FLOAT)
+    if zero_point:
+        values = site.add("Sub", values, aligned(site.add("Cast", zero_point, to=TensorProto.FLOAT)))
+    site.become("Mul", values, aligned(scale))
+    return True
+
+
+def unsign_weights(edit: Edit) -> str:
+    count = edit.change_nodes(INTEGER_PRODUCTS, _unsign)
+    return (
+        f"Shift the int8 weights of {counted(count, 'node')} to uint8, zero point included" if count else ""
+    )
+
+
+def _unsign(site: Site) -> bool:
+    at, zero_at = _WEIGHTS[site.node.op_type]
+    weights = site.constant(site.input(at))
+    zero_point = site.constant(site.input(zero_at)) if site.input(zero_at) else np.zeros((), np.int8)
+    if weights is None or zero_point is None or weights.dtype != np.int8:
+        return False
+    if site.element_type(site.input(0)) == TensorProto.INT8:
+        return False
+    site.node.input.extend([""] * (zero_at + 1 - len(site.node.input)))
+    site.node.input[at] = site.store(weights.astype(np.int16) + 128, np.uint8)
+    site.node.input[zero_at] = site.store(zero_point.astype(np.int16) + 128, np.uint8)
+    return True

@@ -1,0 +1,61 @@
+"""A script or page that shows a case's failure with nothing but the runtime."""
+
+import base64
+import json
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from ortmatrix._diagnosis.snippets.paste import ARRAYS
+from ortmatrix._diagnosis.snippets.render import binding_of, render
+from ortmatrix._judge.compare import limits
+from ortmatrix._records.case import Case, DataSet, Tolerance
+from ortmatrix._records.files import write_whole
+from ortmatrix._records.places import asset_folder
+from ortmatrix._records.target import Target
+from ortmatrix._records.values import Value
+from ortmatrix._records.wire import encode, numpy_dtype
+
+VALUES_FILE = "values.json"
+
+
+def write_standalone(case: Case, target: Target, folder: Path) -> Path:
+    """`folder` is the case's own, with its model. Writes the script and the values that it reads."""
+    model_name = "model.ort" if case.model.suffix.lower() == ".ort" else "model.onnx"
+    decoder = (asset_folder("web") / "runner" / "exceptions.js").read_text(encoding="utf-8")
+    text = render(
+        "reproduce", target, model_name, case.facts, values=VALUES_FILE, arrays=ARRAYS, decoder=decoder
+    )
+    script = folder / f"reproduce{binding_of(target).suffix}"
+    # Reading the case's own .pb files would take a protobuf library.
+    write_whole(folder / VALUES_FILE, json.dumps([_data_set(case, data_set) for data_set in case.data_sets]))
+    write_whole(script, text)
+    return script
+
+
+def _data_set(case: Case, data_set: DataSet) -> dict[str, Any]:
+    expected = {} if case.random else data_set.outputs or {}
+    return {
+        "inputs": {name: _described(value) for name, value in data_set.inputs.items() if value is not None},
+        "outputs": {name: _described(value, case.tolerance_for(name)) for name, value in expected.items()},
+    }
+
+
+def _described(value: Value, tolerance: Tolerance | None = None) -> dict[str, Any]:
+    """As on the wire to a worker, with each tensor's bytes beside it in base64."""
+    if isinstance(value, list):
+        return {"kind": "sequence", "items": [_described(item, tolerance) for item in value]}
+    if isinstance(value, dict):
+        return {
+            "kind": "map",
+            "keys": list(value),
+            "items": [_described(v, tolerance) for v in value.values()],
+        }
+    blob = bytearray()
+    described = {key: part for key, part in encode(value, blob).items() if key not in ("offset", "length")}
+    if isinstance(value, np.ndarray):
+        described["base64"] = base64.b64encode(blob).decode()
+        if tolerance is not None:
+            described["atol"], described["rtol"] = limits(numpy_dtype(described["dtype"]), tolerance)
+    return described
