@@ -16,6 +16,7 @@ from ortmatrix._version import __version__
 # Each is `module:function` in this package. Only the one that is called is imported.
 COMMANDS = {
     "run": "run:run",
+    "bisect": "bisect:bisect",
     "explain": "explain:explain",
     "report": "report:report",
     "targets": "targets:targets",
