@@ -1,12 +1,13 @@
 """Running a candidate remedy, and keeping the record of what came of it."""
 
 import asyncio
-import re
+import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import get_args
 
+from ortmatrix._cases.external_data import place_data
 from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.remedies.defects import known_defects
 from ortmatrix._diagnosis.remedies.records import Kind, Remedies, Remedy, Unhelpful
@@ -21,6 +22,8 @@ from ortmatrix._records.results import Cell
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._runtimes.table import runtime_named
+
+COPIED_BYTES = 16 * 2**20
 
 
 @dataclass(frozen=True)
@@ -58,6 +61,7 @@ class Bench:
         self.found, self.say = found, say
         self._out, self._quick = out, quick
         self._trials: dict[tuple[Target, Path], Trial] = {}
+        self._places: set[Path] = set()
 
     async def screen(self, target: Target) -> Trial | None:
         """The reproducer's run. None where it proves nothing, as when it fails in a new way."""
@@ -119,14 +123,17 @@ class Bench:
         variant = trial.variant
         case = variant.case if variant else replace(self.examiner.case, model=self.examiner.original.model)
         code = snippet(case, trial.target)
-        words = variant.rewrites if variant else (kind, self._difference(trial.target))
-        place = self._out / "remedies" / re.sub(r"[^A-Za-z0-9.]+", "-", "-".join(words))[:80].strip("-.")
+        place = self._new_place(kind, trial)
         try:
             folder = claim(place)
             try:
                 if variant:
                     # A large case would be linked, and this one's files end with the scratch folder.
                     write_case(replace(case, facts=replace(case.facts, size=0)), folder)
+                elif case.facts.size <= COPIED_BYTES:  # so that the code runs where it is
+                    place_data(
+                        case.model, (case.model.name, *case.facts.external_files), folder, shutil.copyfile
+                    )
                 (folder / code.file_name).write_text(code.text, encoding="utf-8")
             finally:
                 seal(folder)
@@ -146,11 +153,17 @@ class Bench:
             notes=[*notes, *(variant.notes if variant else ()), *self._caveats(trial)],
         )
 
-    def _difference(self, target: Target) -> str:
-        """What sets the target apart from the failing one, for a folder's name."""
-        before = {self.target.version, self.target.provider, *self.target.options}
-        parts = (target.version, target.provider, *target.options)
-        return "-".join("-".join(p) if isinstance(p, tuple) else p for p in parts if p not in before)
+    def _new_place(self, kind: Kind, trial: Trial) -> Path:
+        target = trial.target
+        library = target.option("ort") if target.version == self.target.version else ""
+        details = {"release": library or target.version, "provider": target.provider}
+        words = trial.variant.rewrites[:3] if trial.variant else (kind, details.get(kind, ""))
+        place = self._out / "remedies" / "-".join(filter(None, words))
+        # The model under diagnosis may itself be an earlier remedy, in this very folder.
+        while place in self._places or self.examiner.original.model.resolve().is_relative_to(place.resolve()):
+            place = place.with_name(f"{place.name}_")
+        self._places.add(place)
+        return place
 
     def _caveats(self, trial: Trial) -> list[str]:
         cell, target = trial.cell, trial.target

@@ -46,6 +46,7 @@ async def try_releases(bench: Bench, target: Target) -> None:
 
 
 def _axes(target: Target) -> list[Axis]:
+    target = target.with_option("from", None)  # a local build stands in for one release only
     own = Axis(target.runtime, target.version, lambda release: replace(target, version=release))
     if library := target.option("ort"):
         return [Axis("onnxruntime", library, lambda release: target.with_option("ort", release)), own]

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterable, Sequence
 from dataclasses import replace
 from pathlib import Path
 
+from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.remedies import settings
 from ortmatrix._diagnosis.remedies.bench import Bench, Trial
 from ortmatrix._diagnosis.remedies.chains import Chains
@@ -46,7 +47,7 @@ async def find_remedies(
     await _attempt_each(bench, (other for other in others if other.target.provider in ("cpu", "wasm")))
     await _attempt_each(bench, settings.bundles(base, cell))
     await Chains(bench, culprits).search(base, loads[0].cell if moved else cell)
-    if not blame:
+    if not blame and (cell.cause is None or catalogue()[cell.cause].scope == "node"):
         await _attempt_each(bench, settings.optimisation(base, None))
     await try_releases(bench, base)
     if not found.worked:

@@ -34,7 +34,7 @@ class Edit:
     def new_name(self, stem: str) -> str:
         if not self._taken:
             for graph in all_graphs(self.model):
-                self._taken.update(v.name for v in (*graph.input, *graph.initializer))
+                self._taken.update([v.name for v in graph.input], [t.name for t in graph.initializer])
             self._taken.update(name for node in all_nodes(self.model) for name in (node.name, *node.output))
         name, number = stem, 1
         while name in self._taken:

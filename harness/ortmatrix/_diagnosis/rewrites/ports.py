@@ -140,8 +140,10 @@ def _rename(graph: onnx.GraphProto, names: dict[str, str], *, inner: bool = Fals
     if inner:
         own = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
         names = {old: new for old, new in names.items() if old not in own}
-    for entry in (*graph.initializer, *graph.value_info, *(graph.output if inner else ())):
-        entry.name = names.get(entry.name, entry.name)
+    for tensor in graph.initializer:
+        tensor.name = names.get(tensor.name, tensor.name)
+    for value in (*graph.value_info, *(graph.output if inner else ())):
+        value.name = names.get(value.name, value.name)
     for node in graph.node:
         node.input[:] = [names.get(name, name) for name in node.input]
         node.output[:] = [names.get(name, name) for name in node.output]
