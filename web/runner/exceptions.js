@@ -2,6 +2,7 @@
 // Its text is had by calling the object's own what(), for which the module's memory and table are kept.
 
 const WHAT_SLOT = 2; // in std::exception's vtable, after the two destructors
+const ORT_TEXT_WORD = 14;
 const TEXT_LIMIT = 65536;
 let memory;
 let table;
@@ -24,19 +25,31 @@ export function watchWebAssembly() {
   }
 }
 
-function exceptionText(address) {
-  const word = (at) => new DataView(memory.buffer).getUint32(at, true);
-  const start = table.get(word(word(address) + 4 * WHAT_SLOT))(address) >>> 0;
+const word = (at) => new DataView(memory.buffer).getUint32(at, true);
+
+function textAt(start) {
   const bytes = new Uint8Array(memory.buffer).slice(start, start + TEXT_LIMIT);
-  return new TextDecoder().decode(bytes.subarray(0, bytes.indexOf(0)));
+  return new TextDecoder("utf-8", { fatal: true }).decode(bytes.subarray(0, bytes.indexOf(0)));
+}
+
+function exceptionText(address) {
+  const vtable = word(address);
+  if (table) return textAt(table.get(word(vtable + 4 * WHAT_SLOT))(address) >>> 0);
+  // The WebGPU builds keep their table to themselves, so the text is found by the layout of its type.
+  const type = textAt(word(word(vtable - 4) + 4));
+  if (type.includes("OnnxRuntimeException")) return textAt(word(address + 4 * ORT_TEXT_WORD));
+  if (/bad_alloc|bad_array_new_length/.test(type)) return "std::bad_alloc";
+  return /error|out_of_range|invalid_argument|NotImplemented/i.test(type) ? textAt(word(address + 4)) : "";
 }
 
 export function describe(error) {
   if (typeof error !== "number") return String(error);
+  let text = "";
   try {
-    console.error(`The runtime threw the bare number ${error}; the message was read from its memory.`);
-    return exceptionText(error >>> 0) || String(error);
+    text = exceptionText(error >>> 0);
   } catch {
-    return String(error);
+    // The number is all there is.
   }
+  if (text) console.error(`The runtime threw the bare number ${error}; its text was read from memory.`);
+  return text || String(error);
 }

@@ -59,6 +59,8 @@ async def make_cell(examiner: Examiner, target: Target, seen: Observation) -> Ce
                 seen.placement,
                 seen.details,
                 processor()[1],
+                inputs=case.data_sets[index].inputs,
+                fallbacks=seen.fallbacks,
             ),
         )
     if len(case.data_sets) > 1 and seen.load_ms is not None and not cell.status.no_result:
