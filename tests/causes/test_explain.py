@@ -122,7 +122,7 @@ def test_a_model_that_is_no_model_answers_a_parse_error_and_is_refused_otherwise
 
 
 def test_text_may_start_with_a_dash():
-    assert json_ids("--", IOS) == ["react-native-ios-string-option"]
+    assert json_ids(IOS) == ["react-native-ios-string-option"]
 
 
 @pytest.mark.parametrize(

@@ -17,6 +17,7 @@ from ortmatrix._version import __version__
 COMMANDS = {
     "run": "run:run",
     "bisect": "bisect:bisect",
+    "diagnose": "diagnose:diagnose",
     "explain": "explain:explain",
     "report": "report:report",
     "targets": "targets:targets",
@@ -65,8 +66,10 @@ def main() -> None:
         signal.SIGINT, signal.default_int_handler
     )  # a shell's background job starts with it ignored
     signal.signal(signal.SIGTERM, lambda *_: signal.raise_signal(signal.SIGINT))
+    # An Objective-C error, pasted for `explain`, starts with "-[" and would be read as a flag.
+    words = [f" {word}" if word.startswith("-[") else word for word in sys.argv[1:]]
     try:
-        build_app(sys.argv[1] if len(sys.argv) > 1 else None)(prog_name="ortmatrix")
+        build_app(words[0] if words else None)(words, prog_name="ortmatrix")
     except KeyboardInterrupt:
         sys.exit(130)
     except (UsageError, FaultError, UnavailableError) as error:

@@ -74,8 +74,9 @@ def keep_case(case: Case, out: Path, taken: set[str]) -> str:
     return folder.relative_to(out).as_posix()
 
 
-def write_case(case: Case, folder: Path) -> None:
-    put = _link if case.facts.size > LINK_ABOVE else shutil.copyfile
+def write_case(case: Case, folder: Path, *, may_link: bool = True) -> None:
+    """A large model is linked, not copied, unless it lies in a scratch folder."""
+    put = _link if may_link and case.facts.size > LINK_ABOVE else shutil.copyfile
     put(case.model.resolve(), folder / ("model.ort" if case.model.suffix.lower() == ".ort" else "model.onnx"))
     place_data(case.model, case.facts.external_files, folder, put)
     write_data_sets(folder, case.facts, case.data_sets)

@@ -9,6 +9,7 @@ from ortmatrix._engine.plan import resolve_columns
 from ortmatrix._engine.run import Request
 from ortmatrix._project.config import Settings, beside, find_config, read_settings
 from ortmatrix._project.selection import Selection, Source, select_paths, select_suite
+from ortmatrix._records.case import Case
 from ortmatrix._records.errors import UsageError, unknown
 from ortmatrix._records.expectations import Expectations, read_expectations
 from ortmatrix._records.places import asset_folder
@@ -66,6 +67,18 @@ class Project:
                 f"No case's name contains {' or '.join(map(repr, keywords))}. Names start: {some}."
             )
         return selection
+
+    def select_one(
+        self, path: str | None, suite: str | None, flags: InputOptions, keywords: Sequence[str]
+    ) -> Case:
+        """For the commands that look into one model."""
+        cases = self.select([path] if path else [], suite and suite.lower(), flags, keywords).cases
+        if len(cases) > 1:
+            some = ", ".join(case.name for case in cases[:5])
+            raise UsageError(
+                f"That is {len(cases)} models, such as {some}. Name one, by its PATH or with -k NAME."
+            )
+        return cases[0]
 
 
 @dataclass(frozen=True)

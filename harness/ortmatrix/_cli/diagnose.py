@@ -1,0 +1,110 @@
+"""`ortmatrix diagnose`."""
+
+import asyncio
+from collections.abc import Iterator
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
+import typer
+
+from ortmatrix._cli import flags
+from ortmatrix._records.errors import FaultError
+
+if TYPE_CHECKING:
+    from rich.text import Text
+
+    from ortmatrix._diagnosis.records import Diagnosis
+
+DEFAULT_BUDGET = 600
+
+
+def diagnose(
+    target: Annotated[str, typer.Option("--target", "-t", metavar="TARGET", help="Where it fails.")],
+    path: Annotated[
+        str | None, typer.Argument(metavar="PATH", help="A model, a case folder or an hf:// file.")
+    ] = None,
+    suite: flags.Suite = None,
+    keywords: flags.Keywords = None,
+    out: flags.Out = None,
+    budget: Annotated[
+        float,
+        typer.Option(metavar="SECONDS", min=1, max=1e7, help="When it is spent, what is known is reported."),
+    ] = DEFAULT_BUDGET,
+    timeout: flags.Timeout = None,
+    inputs: flags.Inputs = None,
+    dims: flags.Dims = None,
+    shapes: flags.Shapes = None,
+    ranges: flags.Ranges = None,
+    seed: flags.Seed = None,
+    rtol: flags.Rtol = None,
+    atol: flags.Atol = None,
+    config: flags.Config = None,
+) -> None:
+    """Find why a model fails on a target and at which node, with a reproducer and fixes that were run."""
+    from ortmatrix._cases.options import InputOptions
+    from ortmatrix._cli.live import LiveProgress, plain_console
+    from ortmatrix._diagnosis import diagnose as inquiry
+    from ortmatrix._engine.plan import resolve_columns
+    from ortmatrix._project.ask import Project
+
+    options = InputOptions.from_flags(inputs, dims, shapes, ranges, seed, atol, rtol)
+    project = Project.find(config)
+    folder = project.out(out)
+    with LiveProgress() as progress:
+        progress.doing("diagnose", "finding the release and reading the model")
+        (column,) = resolve_columns([target])
+        if column.fault:
+            raise FaultError(column.fault)
+        case = project.select_one(path, suite, options, keywords or ())
+        try:
+            work = inquiry.diagnose(
+                case, column, folder, budget, timeout, lambda w: progress.doing("diagnose", w)
+            )
+            diagnosis = asyncio.run(work)
+        except KeyboardInterrupt:
+            raise typer.Exit(130) from None
+    console = plain_console()
+    for text in _summary(diagnosis, folder):
+        console.print(text)
+    raise typer.Exit(3 if diagnosis.status.no_result else 0)
+
+
+def _summary(diagnosis: "Diagnosis", folder: Path) -> Iterator["Text"]:
+    from ortmatrix._diagnosis.wording import finding
+    from ortmatrix._report.lines import line
+    from ortmatrix._report.terminal import verdict_line
+
+    yield verdict_line(diagnosis.cell)
+    if explanation := diagnosis.explanation:
+        yield line(("Cause: ", "bold"), f"{explanation.title} ({diagnosis.cause})")
+        yield line("  ", explanation.explanation)
+    elif diagnosis.status.failed:
+        yield line(("Cause: ", "bold"), "not recognised")
+    for sentence in finding(diagnosis):
+        yield line((sentence, "bold"))
+    if diagnosis.reproducer:
+        yield line(
+            ("Reproducer: ", "bold"), f"{folder / diagnosis.reproducer} (nodes: {diagnosis.reproducer_nodes})"
+        )
+    if diagnosis.status.failed:
+        yield line(
+            ("Remedies that passed, cheapest first:" if diagnosis.remedies else "No remedy passed.", "bold")
+        )
+    for number, remedy in enumerate(diagnosis.remedies, 1):
+        yield line(f"  {number}. ", remedy.summary)
+        files = [
+            f"{label} {folder / name}"
+            for label, name in (("model", remedy.model), ("code", remedy.file))
+            if name
+        ]
+        for detail in ("; ".join([f"{remedy.status} on {remedy.target}", *files]), *remedy.notes):
+            yield line("     ", (detail, "dim"))
+    if diagnosis.did_not_help:
+        yield line(("Tried, and did not help:", "bold"))
+    for tried in diagnosis.did_not_help:
+        yield line("  ", tried.summary, (f" ({tried.status})", "dim"))
+    for note in (*diagnosis.cell.notes, *diagnosis.case.notes, *diagnosis.notes):
+        yield line(note)
+    yield line(
+        ("Page: ", "dim"), f"{folder / 'index.html'} ({diagnosis.runs} pieces run, {diagnosis.seconds:g} s)"
+    )

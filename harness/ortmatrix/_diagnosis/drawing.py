@@ -1,0 +1,61 @@
+"""The graph around the culprits, laid out in rows."""
+
+import onnx
+
+from ortmatrix._cases.walk import operator_name
+from ortmatrix._diagnosis.culprits import Finding
+from ortmatrix._diagnosis.records import Drawing, DrawnEdge, DrawnNode
+from ortmatrix._records.values import Values, describe
+
+REACH = 2
+MOST_NODES = 20
+
+
+def draw(found: Finding) -> Drawing:
+    assert found.prober is not None
+    graph, values = found.prober.cutter.graph, found.prober.truth.values
+    centre = [*sorted(found.culprits), *([] if found.victim is None else [found.victim])]
+    steps = graph.distances(centre, graph.after) | graph.distances(centre, graph.before)
+    shown = sorted(
+        sorted((index for index in steps if steps[index] <= REACH), key=steps.__getitem__)[:MOST_NODES]
+    )
+    place = {index: position for position, index in enumerate(shown)}
+    edges = [
+        DrawnEdge(source=place[graph.maker[name]], target=place[index], label=_shape(name, values))
+        for index in shown
+        for name in graph.reads[index]
+        if graph.maker.get(name) in place
+    ]
+    rows: list[int] = []
+    for position, index in enumerate(shown):
+        above = [rows[edge.source] for edge in edges if edge.target == position and edge.source < position]
+        rows.append(max(above, default=-1) + 1)
+        # The way from a culprit to its victim may be too long to draw, but the victim still lies below.
+        if index == found.victim:
+            rows[-1] = max(rows[-1], *(rows[place[c]] + 1 for c in found.culprits if c in place))
+    nodes = [
+        DrawnNode(
+            name=graph.labels[index],
+            operator=operator_name(graph.nodes[index]),
+            role="culprit" if index in found.culprits else "victim" if index == found.victim else "neighbour",
+            row=row,
+            detail=node_detail(graph.nodes[index], values),
+        )
+        for index, row in zip(shown, rows, strict=True)
+    ]
+    return Drawing(nodes=nodes, edges=edges)
+
+
+def node_detail(node: onnx.NodeProto, values: Values) -> str:
+    plain = [a for a in node.attribute if not (a.HasField("g") or a.HasField("t"))]
+    settings = [f"{a.name}={_plain(onnx.helper.get_attribute_value(a))}"[:80] for a in plain]
+    made = ", ".join(filter(None, (_shape(name, values) for name in node.output)))
+    return " ".join([*settings, *([f"makes {made}"] if made else [])])
+
+
+def _plain(value: object) -> object:
+    return value.decode(errors="replace") if isinstance(value, bytes) else value
+
+
+def _shape(name: str, values: Values) -> str:
+    return describe(values[name]) if name in values else ""

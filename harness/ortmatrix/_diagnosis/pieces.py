@@ -1,0 +1,140 @@
+"""Cutting some nodes out of a graph, as a model that is fed the reference's own values.
+
+A piece exposes only the tensors that leave it. One between two of its nodes stays inside, because exposing
+it would switch off the fusion that may be the fault.
+"""
+
+import contextlib
+from collections.abc import Iterable
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+import onnx
+
+from ortmatrix._cases.external_data import external_files, link_or_copy, place_data
+from ortmatrix._cases.graph import facts_of, port_of
+from ortmatrix._cases.value_files import to_tensor_proto
+from ortmatrix._cases.walk import nodes_below
+from ortmatrix._diagnosis.graph_map import GraphMap
+from ortmatrix._records.case import Case, DataSet
+from ortmatrix._records.values import Value, Values
+
+FREE_INITIALIZERS_SINCE = 4  # before this IR version every initializer is an input too
+
+
+class Cutter:
+    def __init__(self, case: Case, graph: GraphMap, inputs: Values) -> None:
+        self.case, self.graph, self.inputs = case, graph, inputs
+        fed = [port for port in case.facts.inputs if not port.has_default]
+        self._is_static = all(
+            port.shape is not None and all(isinstance(d, int) for d in port.shape) for port in fed
+        )
+
+    @cached_property
+    def inferred(self) -> dict[str, onnx.ValueInfoProto]:
+        with contextlib.suppress(onnx.shape_inference.InferenceError, ValueError, RuntimeError):
+            return {v.name: v for v in onnx.shape_inference.infer_shapes(self.graph.model).graph.value_info}
+        return {}
+
+    def boundary(self, nodes: frozenset[int]) -> tuple[list[str], list[str]]:
+        """The tensors that other nodes make for these, and those that leave them."""
+        graph, order = self.graph, sorted(nodes)
+        taken = [n for i in order for n in graph.reads[i] if n in graph.maker and graph.maker[n] not in nodes]
+        made = [name for index in order for name in graph.nodes[index].output if name]
+        leaving = [n for n in made if n in graph.outputs or not nodes.issuperset(graph.readers.get(n, ()))]
+        return list(dict.fromkeys(taken)), leaving or made[-1:]
+
+    def cut(
+        self, nodes: frozenset[int], values: Values, outputs: Iterable[str]
+    ) -> tuple[onnx.ModelProto, Values]:
+        """The piece and its inputs. `values` must hold what `boundary` says it takes."""
+        graph, source = self.graph, self.graph.model
+        piece = onnx.ModelProto(
+            ir_version=source.ir_version, opset_import=source.opset_import, producer_name="ortmatrix"
+        )
+        piece.graph.name = "piece"
+        feeds: Values = {}
+        for name in dict.fromkeys(name for index in sorted(nodes) for name in graph.reads[index]):
+            if graph.maker.get(name) not in nodes:
+                self._supply(piece, name, values, feeds)
+        piece.graph.node.extend(graph.nodes[index] for index in sorted(nodes))
+        piece.graph.output.extend(
+            graph.outputs.get(name) or self.declare(name, values.get(name)) for name in outputs
+        )
+        called = {(node.domain, node.op_type) for node in nodes_below(piece.graph.node)}
+        if any((function.domain, function.name) in called for function in source.functions):
+            piece.functions.extend(source.functions)
+        return piece, feeds
+
+    def as_case(self, piece: onnx.ModelProto, data_set: DataSet, folder: Path) -> Case:
+        """Writes the piece into a scratch folder, with the model's data files linked beside it."""
+        path = folder / "model.onnx"
+        path.write_bytes(piece.SerializeToString())
+        files = external_files(piece, self.case.model)
+        place_data(self.case.model, files, folder, link_or_copy)
+        size = path.stat().st_size + sum((folder / name).stat().st_size for name in files)
+        facts = replace(facts_of(piece), size=size, external_files=files)
+        return replace(self.case, model=path, facts=facts, data_sets=(data_set,), spare_sets=tuple, notes=())
+
+    def _supply(self, piece: onnx.ModelProto, name: str, values: Values, feeds: Values) -> None:
+        graph, value = self.graph, values.get(name)
+        if name in graph.inputs:
+            piece.graph.input.append(graph.inputs[name])
+            if name in self.inputs:
+                feeds[name] = self.inputs[name]
+        if name in graph.weights:
+            piece.graph.initializer.append(graph.weights[name])
+        elif name in graph.constant_nodes:
+            self._supply_constant(piece, name)
+        elif name in graph.fixed and isinstance(value, np.ndarray):
+            self._supply_weight(piece, to_tensor_proto(value, name))
+        elif name in graph.maker:
+            piece.graph.input.append(self.declare(name, value))
+            feeds[name] = value
+        sparse = graph.model.graph.sparse_initializer
+        piece.graph.sparse_initializer.extend(tensor for tensor in sparse if tensor.values.name == name)
+
+    def _supply_constant(self, piece: onnx.ModelProto, name: str) -> None:
+        node = self.graph.constant_nodes[name]
+        if node.attribute and node.attribute[0].HasField("t"):
+            self._supply_weight(piece, node.attribute[0].t, name)
+        else:
+            piece.graph.node.append(node)
+
+    def _supply_weight(self, piece: onnx.ModelProto, tensor: onnx.TensorProto, name: str = "") -> None:
+        if piece.ir_version < FREE_INITIALIZERS_SINCE:
+            piece.graph.node.append(
+                onnx.helper.make_node("Constant", [], [name or tensor.name], value=tensor)
+            )
+        else:
+            piece.graph.initializer.append(tensor)
+            piece.graph.initializer[-1].name = name or tensor.name
+
+    def declare(self, name: str, value: Value) -> onnx.ValueInfoProto:
+        """Sizes that were free in the model stay free, or a piece would be folded where the model is not."""
+        if name in self.graph.outputs and not isinstance(value, np.ndarray):
+            return self.graph.outputs[name]
+        if not isinstance(value, np.ndarray):
+            return self.inferred.get(name) or declare_exactly(name, value)
+        if self._is_static:
+            return declare_exactly(name, value)
+        known = port_of(self.inferred[name]).shape if name in self.inferred else None
+        sizes = known if known is not None and len(known) == value.ndim else (None,) * value.ndim
+        shape = [size if size == real else None for size, real in zip(sizes, value.shape, strict=True)]
+        return onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), shape
+        )
+
+
+def declare_exactly(name: str, value: Value) -> onnx.ValueInfoProto:
+    """With the value's own type and sizes, or with no type where the value does not tell."""
+    if isinstance(value, np.ndarray):
+        return onnx.helper.make_tensor_value_info(
+            name, onnx.helper.np_dtype_to_tensor_dtype(value.dtype), value.shape
+        )
+    if isinstance(value, list) and value and isinstance(value[0], np.ndarray):
+        element = onnx.helper.np_dtype_to_tensor_dtype(value[0].dtype)
+        return onnx.helper.make_tensor_sequence_value_info(name, element, None)
+    return onnx.ValueInfoProto(name=name)

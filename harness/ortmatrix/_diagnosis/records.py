@@ -1,0 +1,71 @@
+"""The records of `diagnosis.json`. Paths are relative to its folder."""
+
+from typing import Literal
+
+from ortmatrix._diagnosis.remedies.records import OptimizerBlame, Remedy, Unhelpful
+from ortmatrix._records.results import CaseInfo, CauseInfo, Cell, Machine, Record, TargetInfo
+from ortmatrix._records.status import Status
+
+DIAGNOSIS_FILE = "diagnosis.json"
+
+
+class DrawnNode(Record):
+    name: str
+    operator: str
+    role: Literal["culprit", "victim", "neighbour"]
+    row: int
+    """Its distance from the top of the drawing."""
+    detail: str = ""
+    """Its attributes, and what it makes."""
+
+
+class DrawnEdge(Record):
+    source: int
+    """An index into `nodes`."""
+    target: int
+    label: str = ""
+
+
+class Drawing(Record):
+    """The graph around the culprits."""
+
+    nodes: list[DrawnNode] = []
+    edges: list[DrawnEdge] = []
+
+
+class Diagnosis(Record):
+    format: Literal[1]
+    status: Status
+    cause: str | None
+    culprits: list[str]
+    """The guilty nodes by name. One without a name is `Operator#place (output NAME)`."""
+    reproducer: str | None
+    """A case folder that failed in the same way in a fresh worker."""
+    remedies: list[Remedy]
+    cell: Cell
+    case: CaseInfo
+    target: TargetInfo
+    machine: Machine
+    ortmatrix: str
+    explanation: CauseInfo | None = None
+    no_node_is_guilty: bool = False
+    """The fault is the file's or the target's. False with no culprits means that none was found."""
+    inside: list[str] = []
+    """The If, Loop or Scan nodes that hold the culprits, outermost first."""
+    victim: str | None = None
+    """The node that raises the error, when it only inherits wrong values from the culprits."""
+    suspects: list[str] = []
+    """When the time ran out: the fewest nodes that had been seen to fail."""
+    optimizer: OptimizerBlame | None = None
+    reproducer_nodes: int = 0
+    standalone: str | None = None
+    """A script or page in the reproducer that needs only the runtime."""
+    upstream_report: str = ""
+    did_not_help: list[Unhelpful] = []
+    drawing: Drawing | None = None
+    runs: int = 0
+    """How many pieces of the graph were run on the target."""
+    seconds: float = 0
+    complete: bool = True
+    """False when the time budget, or an interrupt, ended it."""
+    notes: list[str] = []

@@ -1,0 +1,78 @@
+"""Turning a failing piece into a case folder that anyone can run, confirmed as they would run it."""
+
+import contextlib
+from collections.abc import AsyncIterator, Iterator
+from dataclasses import dataclass, replace
+from pathlib import Path
+
+from ortmatrix._cases.graph import read_facts
+from ortmatrix._diagnosis.probe import Symptom
+from ortmatrix._engine.cells import make_cell
+from ortmatrix._engine.chores import ChoreError
+from ortmatrix._engine.examiner import Examiner
+from ortmatrix._engine.lab import Lab
+from ortmatrix._engine.out_folder import claim, seal, write_case
+from ortmatrix._records.case import Case
+from ortmatrix._records.files import cannot_write
+from ortmatrix._records.job import Failure
+from ortmatrix._records.results import Cell
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+
+WEIGHTS_WARNING = (
+    "The reproducer holds pieces of your model's weights and inputs. Look before you publish it."
+)
+REPACK_SECONDS = 300
+
+
+@dataclass(frozen=True)
+class Reproducer:
+    examiner: Examiner
+    cell: Cell
+
+
+def symptom_of(cell: Cell) -> Symptom:
+    if cell.status is Status.MISMATCH:
+        return Symptom(cell.status)
+    return Symptom.of(Failure(cell.status, cell.error or cell.message))
+
+
+async def cell_of(lab: Lab, examiner: Examiner, target: Target, *, fresh: bool) -> Cell:
+    await examiner.prepare()
+    return await make_cell(examiner, target, await lab.observe(examiner.job(target), fresh=fresh))
+
+
+async def confirm(lab: Lab, piece: Case, target: Target, symptom: Symptom) -> Reproducer | None:
+    """In a fresh worker, and judged as any case folder is: against its own noise."""
+    async for case in _packings(lab, piece):
+        examiner = Examiner(lab, replace(case, name="reproducer", strict=False))
+        cell = await cell_of(lab, examiner, target, fresh=True)
+        if symptom_of(cell) == symptom:
+            return Reproducer(examiner, cell)
+    return None
+
+
+async def _packings(lab: Lab, piece: Case) -> AsyncIterator[Case]:
+    """The handiest first. A fault of external data goes away when the data is put inside."""
+    for external in (False, True) if piece.facts.external_files else ():
+        folder = lab.shared.new_folder()
+        with contextlib.suppress(ChoreError):
+            arguments = {"model": str(piece.model), "folder": str(folder), "external": external}
+            await lab.chores.call("_diagnosis.repack:repack", seconds=REPACK_SECONDS, **arguments)
+        if (model := folder / "model.onnx").is_file():
+            yield replace(piece, model=model, facts=read_facts(model))
+    yield piece
+
+
+@contextlib.contextmanager
+def saved(case: Case, out: Path) -> Iterator[Path]:
+    """The reproducer's folder, to which more may be added."""
+    try:
+        folder = claim(out / "reproducer")
+        try:
+            write_case(case, folder, may_link=False)
+            yield folder
+        finally:
+            seal(folder)
+    except OSError as error:
+        raise cannot_write(out / "reproducer", error) from None

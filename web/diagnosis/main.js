@@ -1,0 +1,148 @@
+// The page of one diagnosis: what fails, why, where, and what fixes it.
+import { bullets, copyable, el, embedded, facts, link, prose, table } from "../report/dom.js";
+import { counted, duration } from "../report/format.js";
+import { statusBadge } from "../report/status.js";
+import { themeButton } from "../report/theme.js";
+import { graphFigure } from "./graph.js";
+
+const diagnosis = embedded("diagnosis");
+const failed = !["pass", "drift", "unjudged", "fault", "unavailable"].includes(diagnosis.status);
+
+function part(heading, ...content) {
+  const children = content.flat(Number.POSITIVE_INFINITY).filter(Boolean);
+  return children.length > 0 && el("section", el("h2", heading), children);
+}
+
+function folded(heading, content, open = false) {
+  return content && el("details", open ? { open: "" } : {}, el("summary", heading), content);
+}
+
+function fileLink(path) {
+  return path && el("a", { href: `./${path.split("/").map(encodeURIComponent).join("/")}` }, path);
+}
+
+function badge(status) {
+  return statusBadge({ status, expected: true });
+}
+
+function heading() {
+  const { cell, target } = diagnosis;
+  return el(
+    "header",
+    el("div.brand", el("span.wordmark", "ortmatrix diagnose"), themeButton()),
+    el("h1", diagnosis.case.name),
+    el("p", badge(diagnosis.status), " on ", el("code", target.target)),
+    target.caveat && el("p.callout.doubt", target.caveat),
+    cell.message && el("pre", cell.message),
+    folded("The full error", cell.error && el("pre", cell.error)),
+    folded("The log", cell.log && el("pre", cell.log)),
+    !diagnosis.complete &&
+      el("p.callout.doubt", el("strong", "Incomplete. "), "This is what was known when it ended."),
+  );
+}
+
+function why() {
+  const { explanation } = diagnosis;
+  if (!explanation) return failed && el("p", "The failure is not in the catalogue of causes.");
+  return [
+    el("p", el("strong", explanation.title), " ", el("code.muted", diagnosis.cause)),
+    el("p", prose(explanation.explanation)),
+    bullets(explanation.links.map(link)),
+  ];
+}
+
+function where() {
+  const { drawing } = diagnosis;
+  const marked = drawing?.nodes.filter((node) => node.role !== "neighbour") ?? [];
+  const rows = marked.map((node) => [el("code", node.name), node.operator, node.detail]);
+  return [
+    embedded("finding").map((sentence, index) => el(index ? "p" : "p.verdict", sentence)),
+    drawing && graphFigure(drawing),
+    rows.length > 0 && table(["Node", "Operator", "Settings"], rows),
+    diagnosis.culprits.length > marked.length &&
+      folded("Every guilty node", bullets(diagnosis.culprits.map((name) => el("code", name)))),
+  ];
+}
+
+function remedy(entry, index) {
+  return el(
+    "li.remedy",
+    el("p", el("strong", prose(entry.summary))),
+    el(
+      "p",
+      badge(entry.status),
+      " on ",
+      el("code", entry.target),
+      entry.model && [" with ", fileLink(entry.model)],
+    ),
+    bullets(entry.notes),
+    folded("The code", copyable(entry.code, "the code"), index === 0),
+  );
+}
+
+function fixes() {
+  if (!failed) return [];
+  const rows = diagnosis.did_not_help.map((tried) => [
+    prose(tried.summary),
+    badge(tried.status),
+    [tried.message, tried.on_reproducer && el("span.muted", " (run on the reproducer)")],
+  ]);
+  const worked = diagnosis.remedies.length > 0;
+  return [
+    part(
+      "What fixes it",
+      el(
+        "p.muted",
+        worked
+          ? "Cheapest first. Each was run, and judged against the original model's reference."
+          : "No remedy passed.",
+      ),
+      worked && el("ol", diagnosis.remedies.map(remedy)),
+    ),
+    part("Tried, and did not help", rows.length > 0 && table(["Change", "Outcome", "What happened"], rows)),
+  ];
+}
+
+function reproducer() {
+  if (!diagnosis.reproducer) return [];
+  return [
+    facts([
+      [
+        "Case folder",
+        [
+          fileLink(diagnosis.reproducer),
+          `, ${counted(diagnosis.reproducer_nodes, "node")}, confirmed in a fresh worker`,
+        ],
+      ],
+      ["Standalone", fileLink(diagnosis.standalone)],
+    ]),
+    folded(
+      "The text of a report for onnxruntime's maintainers",
+      copyable(diagnosis.upstream_report, "the report"),
+    ),
+  ];
+}
+
+function method() {
+  const { machine, target } = diagnosis;
+  return facts([
+    ["Model", counted(diagnosis.case.nodes, "node")],
+    ["Reference", diagnosis.case.reference],
+    ["Search", `${counted(diagnosis.runs, "piece")} run; ${duration(diagnosis.seconds * 1000)} in all`],
+    ...Object.entries(target.details),
+    ["Machine", `${machine.system}, ${machine.processor}`],
+  ]);
+}
+
+document.body.append(
+  el(
+    "main.page",
+    heading(),
+    part("Why", why()),
+    part("Where", where()),
+    fixes(),
+    part("Reproducer", reproducer()),
+    part("Notes", bullets([...diagnosis.cell.notes, ...diagnosis.case.notes, ...diagnosis.notes])),
+    part("How this was found", method()),
+  ),
+);
