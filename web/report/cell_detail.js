@@ -1,5 +1,6 @@
 // All that is known of one cell.
 import { methodFacts, modelFacts } from "./case_facts.js";
+import { historySection } from "./cell_history.js";
 import { bullets, copyable, el, facts, link, prose, section, table } from "./dom.js";
 import { counted, duration, listed, whole } from "./format.js";
 import { outputDetails } from "./output_detail.js";
@@ -9,6 +10,7 @@ import { isGood, kindOf, STATUSES } from "./status.js";
 // Each takes the cell, its case and its target, and gives elements or nothing.
 const CELL_SECTIONS = [
   outcomeSection,
+  historySection,
   causeSection,
   (cell) => section(cell.data_set ? `Outputs of ${cell.data_set}` : "Outputs", outputDetails(cell)),
   placementSection,

@@ -2,6 +2,7 @@
 import { el } from "./dom.js";
 import { whole } from "./format.js";
 import { causeTitle, grouped, run } from "./run.js";
+import { STANDINGS } from "./standings.js";
 import { changeState } from "./state.js";
 import { isGood, kindOf, STATUSES } from "./status.js";
 
@@ -16,19 +17,33 @@ const STATUS_GROUPS = new Map([
 // `test(value, state)` gives a test of one cell. An entry with `choices` is a menu, and one without a checkbox.
 const FILTERS = {
   q: { label: "Search cases, operators, errors", control: searchBox, test: searchTest },
-  status: { label: "Any status", choices: statusChoices, test: statusTest },
+  status: { label: "Status", choices: statusChoices, test: statusTest },
   runtime: {
-    label: "Any runtime",
+    label: "Runtime",
     choices: runtimeChoices,
     test: (value) => (cell) => isOfRuntime(run.targets.get(cell.target), value),
   },
   cause: {
-    label: "Any cause",
+    label: "Cause",
     choices: causeChoices,
     test: (value) => (cell) => kindOf(cell) === "fails" && (cell.cause ?? UNRECOGNISED) === value,
   },
   unexpected: { label: "Unexpected", test: () => (cell) => !cell.expected },
   disagree: { label: "Targets disagree", test: disagreementTest },
+  ...(run.extra.changes && { changed: { label: "Changed", test: () => (cell) => cell.changes } }),
+  // The operator table's links set these.
+  ...(run.extra.operators && {
+    operator: { label: "Operator", control: chosenValue, test: tagTest("operator") },
+    opset: { label: "Opset", control: chosenValue, test: tagTest("opset") },
+    dtype: { label: "Type", control: chosenValue, test: tagTest("dtype") },
+    on: { label: "Target", control: chosenValue, test: (value) => (cell) => cell.target === value },
+    standing: {
+      label: "Standing",
+      control: chosenValue,
+      words: (value) => STANDINGS[value]?.words,
+      test: (value) => (cell) => cell.standing === value,
+    },
+  }),
 };
 
 export function isFiltered(state) {
@@ -61,6 +76,14 @@ function searchTest(text) {
 
 export function statusTest(value) {
   return STATUS_GROUPS.get(value)?.test ?? ((cell) => cell.status === value);
+}
+
+/** A test of an expanded function is not a test of its operator. */
+function tagTest(tag) {
+  return (value) => (cell) => {
+    const { tags } = run.cases.get(cell.case);
+    return tags?.[tag] === value && !tags.expanded;
+  };
 }
 
 /** Among the runtimes chosen, the case works somewhere and fails somewhere. */
@@ -127,7 +150,7 @@ function searchBox(name, { label }) {
 }
 
 function menu(name, { label, choices }) {
-  const options = [["", label], ...choices()].map(([value, text]) => el("option", { value }, text));
+  const options = [["", `${label}: any`], ...choices()].map(([value, text]) => el("option", { value }, text));
   const node = el(
     "select",
     { "aria-label": `Filter by ${name}`, onchange: () => choose(name, node.value) },
@@ -149,6 +172,20 @@ function checkbox(name, { label }) {
     box.checked = value !== "";
   };
   return { node: el("label", box, label), show };
+}
+
+/** Seen only while a link has set it. */
+function chosenValue(name, { label, words }) {
+  const node = el("button.chosen", {
+    type: "button",
+    title: "Drop this filter",
+    onclick: () => choose(name, ""),
+  });
+  const show = (value) => {
+    node.hidden = !value;
+    node.textContent = `${label}: ${words?.(value) ?? value} ✕`;
+  };
+  return { node, show };
 }
 
 /** Built once, so that typing keeps its focus. `show(state)` brings it into line with the URL. */

@@ -26,11 +26,11 @@ export function masthead() {
   const found = alerts();
   return el(
     "header.masthead",
-    el("div.brand", el("span.wordmark", "ortmatrix"), themeButton()),
+    el("div.brand", siteLinks() ?? el("span.wordmark", "ortmatrix"), themeButton()),
     el(
       "div.headline",
       el("h1", sole?.case ?? "ONNX Runtime compatibility"),
-      verdictText(sole?.verdict ?? run.digest.verdict),
+      verdictText(run.extra.changes?.verdict ?? sole?.verdict ?? run.digest.verdict),
     ),
     el("p.muted", context.filter(Boolean).join(" · ")),
     run.not_run &&
@@ -40,6 +40,15 @@ export function masthead() {
         el(`p.callout.${tone}`, el("strong", title), " ", words),
       ),
   );
+}
+
+/** On the nightly site, the front page and the other runs. */
+function siteLinks() {
+  const { site } = run.extra;
+  const runLink = (name) =>
+    el("a", { href: `../${name}/index.html`, "aria-current": name === site.run ? "page" : undefined }, name);
+  const front = el("a.wordmark", { href: "../index.html" }, "ortmatrix");
+  return site && el("nav.ways", { "aria-label": "Runs" }, front, site.runs.map(runLink));
 }
 
 /** Each is a tone, a title and the words after it; the gravest come first. */

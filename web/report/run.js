@@ -21,7 +21,16 @@ function loadRun() {
   for (const cell of results.cells) cases.get(cell.case).cells.set(cell.target, cell);
   for (const index of digest.onCpu) results.cells[index].onCpu = true;
   const causes = new Map(Object.entries(results.causes ?? {}));
-  return { ...results, cases, targets, causes, digest, extra: embedded("extra") };
+  const extra = embedded("extra");
+  for (const entry of (extra.changes?.groups ?? []).flatMap((group) => group.entries)) {
+    const cell = entry.now && cases.get(entry.case).cells.get(entry.target);
+    if (cell) cell.changes = [...(cell.changes ?? []), entry];
+  }
+  if (extra.operators) {
+    const { standings, ofCells } = extra.operators;
+    for (const [index, cell] of results.cells.entries()) cell.standing = standings[ofCells[index]];
+  }
+  return { ...results, cases, targets, causes, digest, extra };
 }
 
 /** `Results`, with `cases`, `targets` and `causes` as maps by name, and each case's `cells` by target. */

@@ -19,7 +19,12 @@ COMMANDS = {
     "bisect": "bisect:bisect",
     "diagnose": "diagnose:diagnose",
     "explain": "explain:explain",
+    "compare": "compare:compare",
+    "accept": "accept:accept",
+    "diff": "diff:diff",
+    "merge": "merge:merge",
     "report": "report:report",
+    "nightly": "nightly:nightly",
     "targets": "targets:targets",
     "setup": "setup:setup",
     "cache": "cache:cache",
@@ -52,7 +57,11 @@ def build_app(only: str | None = None) -> typer.Typer:
     for name, place in COMMANDS.items():
         if only not in COMMANDS or only == name:
             module, _, function = place.partition(":")
-            app.command(name)(getattr(importlib.import_module(f"ortmatrix._cli.{module}"), function))
+            command = getattr(importlib.import_module(f"ortmatrix._cli.{module}"), function)
+            if isinstance(command, typer.Typer):
+                app.add_typer(command, name=name)
+            else:
+                app.command(name)(command)
     return app
 
 

@@ -72,6 +72,7 @@ def take_shard(slots: Sequence[Slot], index: int, count: int) -> tuple[list[Slot
         if (before + own // 2) * count // total == index - 1:
             taken.append(slot)
         before += own
-    names = "\n".join(f"{slot.case.name}\t{slot.target}" for slot in ordered)
+    # A case's first argument may be its path, which can differ between machines. The rest steer its inputs.
+    names = "\n".join(f"{c.name}\t{c.facts.size}\t{c.arguments[1:]}\t{target}" for c, target in ordered)
     plan = hashlib.sha256(names.encode(errors="replace")).hexdigest()[:16]
     return taken, Shard(index=index, count=count, plan=plan, cells=len(taken))

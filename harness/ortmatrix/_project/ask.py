@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from ortmatrix._cases.options import InputOptions
-from ortmatrix._engine.plan import resolve_columns
+from ortmatrix._engine.plan import Column, resolve_columns
 from ortmatrix._engine.run import Request
 from ortmatrix._project.config import Settings, beside, find_config, read_settings
 from ortmatrix._project.selection import Selection, Source, select_paths, select_suite
@@ -97,13 +97,14 @@ class Ask:
     isolate: bool = False
     shard: tuple[int, int] | None = None
     reuse: Path | None = None
+    columns: Sequence[Column] = ()  # in place of `targets` and `preset`, when they are resolved already
 
 
 def build_request(ask: Ask, project: Project, out: Path | None) -> Request:
     """Blocks: it may ask a registry for releases, and the hub for models."""
     settings = project.settings
     suite = ask.suite.lower() if ask.suite else None if ask.paths or settings.models else "corpus"
-    columns = resolve_columns(
+    columns = ask.columns or resolve_columns(
         *project.targets(ask.targets, ask.preset, "default" if suite == "corpus" else "quick")
     )
     shipped = asset_folder("models") / (

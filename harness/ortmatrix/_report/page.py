@@ -11,6 +11,7 @@ from ortmatrix._records.results import Results
 from ortmatrix._report.digest import Answer, answers, outages, run_verdict
 from ortmatrix._report.inline import render_page
 from ortmatrix._report.layout import cases_of, path_twins, targets_of
+from ortmatrix._report.operators import operator_table
 from ortmatrix._report.shell import quoted, shell_of
 
 PAGE_FILE = "index.html"
@@ -21,12 +22,13 @@ def write_page(results: Results, folder: Path, extra: Mapping[str, object] | Non
     results = results.model_copy(update={"cases": cases_of(results), "targets": targets_of(results)})
     subject = results.cases[0].name if len(results.cases) == 1 else "ONNX Runtime compatibility"
     assets = asset_folder("web") / "report"
+    operators = {"operators": table} if (table := operator_table(results)) else {}
     data = {
         "results": results.model_dump_json(
             exclude_defaults=True, exclude={"cells": {"__all__": {"fingerprint"}}}
         ),
         "digest": json.dumps(_digest(results)),
-        "extra": json.dumps(dict(extra or {}), separators=(",", ":"), allow_nan=False),
+        "extra": json.dumps({**(extra or {}), **operators}, separators=(",", ":"), allow_nan=False),
     }
     path = folder / PAGE_FILE
     write_whole(path, render_page(f"{subject} · ortmatrix", assets / "main.js", assets / "report.css", data))

@@ -1,0 +1,1 @@
+"""Bringing an expectations file into line with a run."""

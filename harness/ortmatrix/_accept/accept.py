@@ -1,0 +1,133 @@
+"""Narrows the entries that a run proves wrong, then adds the failures that no entry lists."""
+
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortmatrix._accept.cover import fewest_blocks
+from ortmatrix._accept.document import Document, Entry
+from ortmatrix._accept.ranges import is_within, narrow_targets, spell_targets
+from ortmatrix._changes.wording import gist
+from ortmatrix._records.expectations import Expectation, Expectations, name_matches
+from ortmatrix._records.results import Cell, Results
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import version_key
+from ortmatrix._report.lines import inert
+
+Rows = dict[str, list[Cell]]
+
+
+@dataclass
+class Accepted:
+    failures: int = 0
+    """Cells that no entry listed before."""
+    added: int = 0
+    widened: int = 0
+    narrowed: int = 0
+    removed: int = 0
+
+
+def accept_run(results: Results, path: Path) -> Accepted:
+    """Afterwards the cells of `results` are marked by the file as it now is."""
+    document, done = Document(path), Accepted()
+    rows: Rows = defaultdict(list)
+    for cell in results.cells:
+        rows[cell.case].append(cell)
+    for entry in list(document.entries):
+        assert entry.original
+        left = list(_narrowed(entry.original, rows))
+        entry.expectation = left[0] if left else None
+        after = document.entries.index(entry) + 1
+        document.entries[after:after] = map(Entry, left[1:])
+        done.removed += not left
+        done.narrowed += bool(left) and left != [entry.original]
+    unlisted = [cell for cell in _marked(results, document) if cell.status.failed and not cell.expected]
+    done.failures = len(unlisted)
+    # A `latest` that could not be resolved is no release.
+    targets = {
+        name for name in {c.target for c in results.cells} if version_key(Target.parse(name).version)[0]
+    }
+    for new in _entries_for(unlisted, results, targets):
+        if any(_widen(entry, new, targets) for entry in document.entries if entry.original):
+            done.widened += 1
+        else:
+            document.entries.append(Entry(new))
+            done.added += 1
+    document.save()
+    _marked(results, document)
+    return done
+
+
+def _marked(results: Results, document: Document) -> list[Cell]:
+    expectations = Expectations(entry.expectation for entry in document.entries if entry.expectation)
+    for cell in results.cells:
+        expectations.apply(cell)
+    return results.cells
+
+
+def _narrowed(entry: Expectation, rows: Rows) -> Iterator[Expectation]:
+    """What is left of an entry. It keeps its claims on the cases and targets that the run lacks."""
+    refuted: defaultdict[frozenset[str], list[str]] = defaultdict(list)
+    for case in filter(entry.names_case, rows):
+        named = [cell for cell in rows[case] if entry.names_target(cell.target)]
+        if false := frozenset(cell.target for cell in named if entry.is_refuted_by(cell)):
+            refuted[false].append(case)
+    taken = [case for cases in refuted.values() for case in cases]
+    patterns = [pattern for pattern in entry.case if pattern not in taken]
+    if patterns:
+        still = [case for case in taken if any(name_matches(pattern, case) for pattern in patterns)]
+        yield entry.model_copy(update={"case": patterns, "except_case": [*entry.except_case, *still]})
+    for false, cases in refuted.items():
+        true = {
+            c.target for case in cases for c in rows[case] if entry.names_target(c.target) and c.status.failed
+        }
+        targets, exceptions = narrow_targets(entry.target, false, true - false)
+        if targets:
+            update = {"case": cases, "target": targets, "except_target": [*entry.except_target, *exceptions]}
+            yield entry.model_copy(update=update)
+
+
+def _entries_for(cells: Sequence[Cell], results: Results, targets: set[str]) -> Iterator[Expectation]:
+    """Failures share an entry only if one reason is true of them all."""
+    alike: defaultdict[tuple[Status, str | None, str], dict[tuple[str, str], Cell]] = defaultdict(dict)
+    for cell in cells:
+        words = "" if cell.cause or cell.status in (Status.MISMATCH, Status.TIMEOUT) else gist(cell)
+        alike[cell.status, cell.cause, words][cell.case, cell.target] = cell
+    names = {cell.case for cell in results.cells}
+    for (status, cause, words), group in alike.items():
+        info = results.causes.get(cause or "")
+        for cases, chosen in sorted(fewest_blocks(group), key=lambda block: (min(block[0]), min(block[1]))):
+            patterns, exceptions = spell_targets(chosen, targets)
+            # A file's name can itself hold a wildcard.
+            wild = [case for case in cases if {"*", "?"} & set(case)]
+            yield Expectation(
+                case=sorted(cases),
+                except_case=sorted(n for case in wild for n in names - cases if name_matches(case, n)),
+                target=patterns,
+                except_target=exceptions,
+                status=[status],
+                cause=cause,
+                reason=info.title if info else inert(words) or "Not explained yet.",
+                link=info.links[0] if info and info.links else "",
+            )
+
+
+def _widen(entry: Entry, new: Expectation, targets: set[str]) -> bool:
+    """Joins `new` to an entry for this failure of the same cases, or this cause on the same targets."""
+    old = entry.expectation
+    if old is None or old.sometimes or any(e.except_case or e.except_target for e in (old, new)):
+        return False
+    if new.status[0] not in old.status or old.cause not in (None, new.cause):
+        return False
+    if set(old.case) == set(new.case):
+        named = {target for target in targets if old.names_target(target) or new.names_target(target)}
+        joined, exceptions = spell_targets(named, targets)
+        wider = joined if not exceptions and all(is_within(p, joined) for p in old.target) else []
+        entry.expectation = old.model_copy(update={"target": wider or [*old.target, *new.target]})
+    elif old.cause and set(old.target) == set(new.target):
+        entry.expectation = old.model_copy(update={"case": [*old.case, *new.case]})
+    else:
+        return False
+    return True

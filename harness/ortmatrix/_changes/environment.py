@@ -1,0 +1,122 @@
+"""What differed around two runs, and whether that accounts for a cell's change."""
+
+from collections.abc import Iterable, Iterator, Mapping
+from dataclasses import dataclass
+
+from ortmatrix._records.results import Cell, Host, Machine, Results
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+from ortmatrix._report.layout import cases_of, targets_of
+
+QUANTISED_TYPES = frozenset({"int8", "uint8", "int4", "uint4"})
+
+
+def hosts_of(results: Results) -> list[Host]:
+    """What `Cell.host` counts in."""
+    return results.hosts or [Host(machine=results.machine, browser=results.browser)]
+
+
+@dataclass(frozen=True)
+class Setting:
+    """All that one cell was made with."""
+
+    machine: Machine
+    software: tuple[object, ...]
+
+    @property
+    def features(self) -> set[str]:
+        return {self.machine.architecture, *self.machine.features}
+
+
+class Settings:
+    def __init__(self, results: Results) -> None:
+        self._hosts = dict(enumerate(hosts_of(results)))
+        self._harness = (results.ortmatrix, results.tools)
+        self.details = {info.target: _own_details(info.details) for info in targets_of(results)}
+        self.quantised = {case.name for case in cases_of(results) if QUANTISED_TYPES & set(case.dtypes)}
+
+    def of(self, cell: Cell) -> Setting | None:
+        host = self._hosts.get(cell.host)
+        if host is None or host.machine is None:
+            return None
+        browser = host.browser if cell.target.startswith("onnxruntime-web@") else ""
+        return Setting(host.machine, (cell.target, browser, self.details[cell.target], self._harness))
+
+
+def _own_details(details: Mapping[str, str]) -> dict[str, str]:
+    """The browser belongs to a cell's host, since one target's shards may each have had another."""
+    return {name: value for name, value in details.items() if name != "browser"}
+
+
+def is_unchanged(before: Setting, after: Setting) -> bool:
+    same_machine = before.features == after.features and before.machine.system == after.machine.system
+    return same_machine and before.software == after.software
+
+
+def is_processors_doing(before: Setting, after: Setting, cells: tuple[Cell, Cell], quantised: bool) -> bool:
+    """Runners differ on many nights, so a new release's regression must not hide behind that.
+
+    Where the software changed too, the processor answers only for the values of a quantised model.
+    """
+    if before.features == after.features:
+        return False
+    only_values = all(cell.status.good or cell.status is Status.MISMATCH for cell in cells)
+    return before.software == after.software or (quantised and only_values)
+
+
+def feature_change(before: set[str], after: set[str]) -> str:
+    sides = (("gained", after - before), ("lost", before - after))
+    return "; ".join(f"{verb} {' '.join(sorted(names))}" for verb, names in sides if names)
+
+
+def environment_changes(old: Results, new: Results, pairs: Mapping[str, str]) -> list[str]:
+    """One line for each difference."""
+    lines = [*_releases(pairs), *_host_changes(hosts_of(old), hosts_of(new))]
+    lines += _differences(
+        "", {"ortmatrix": old.ortmatrix, **old.tools}, {"ortmatrix": new.ortmatrix, **new.tools}
+    )
+    before, after = Settings(old).details, Settings(new).details
+    for target, counterpart in pairs.items():
+        parsed = Target.parse(target)
+        lines += _differences(f"{parsed.runtime} {parsed.provider}, ", before[counterpart], after[target])
+    return list(dict.fromkeys(lines))
+
+
+def _releases(pairs: Mapping[str, str]) -> Iterator[str]:
+    for after, before in ((Target.parse(a), Target.parse(b)) for a, b in pairs.items() if a != b):
+        if after.family == before.family:
+            yield f"{after.runtime}: {before.version} to {after.version}"
+        elif str(after.with_option("load", None)) not in pairs or not after.option("load"):
+            yield f"Target: {before} to {after}"
+
+
+def _host_changes(old: list[Host], new: list[Host]) -> Iterator[str]:
+    yield from _differences("", _host_facts(old), _host_facts(new))
+    before, after = (
+        {feature for host in hosts if host.machine for feature in host.machine.features}
+        for hosts in (old, new)
+    )
+    if before and after and before != after:
+        yield f"Processor features: {feature_change(before, after)}"
+
+
+def _host_facts(hosts: list[Host]) -> dict[str, str]:
+    machines = [host.machine for host in hosts if host.machine]
+    return {
+        "Browser": _joined(host.browser for host in hosts),
+        "System": _joined(f"{machine.system} {machine.architecture}" for machine in machines),
+        "Processor": _joined(machine.processor for machine in machines),
+        "Python": _joined(machine.python for machine in machines),
+    }
+
+
+def _joined(values: Iterable[str]) -> str:
+    return " and ".join(sorted(set(values) - {""}))
+
+
+def _differences(prefix: str, before: Mapping[str, str], after: Mapping[str, str]) -> list[str]:
+    """What only one side tells is no difference."""
+    both = [name for name in after if after[name] and before.get(name)]
+    return [
+        f"{prefix}{name}: {before[name]} to {after[name]}" for name in both if before[name] != after[name]
+    ]

@@ -1,0 +1,46 @@
+"""Comparing two targets of one run."""
+
+from ortmatrix._changes.change import Comparison
+from ortmatrix._changes.diff import diff_runs, gaps_of
+from ortmatrix._records.results import Results
+from ortmatrix._records.status import Status
+from ortmatrix._records.target import Target
+from ortmatrix._report.layout import targets_of
+from ortmatrix._report.lines import listed
+
+MOST_NAMED = 5
+
+
+def diff_targets(results: Results, start: str, end: str) -> Comparison:
+    """Both targets are canonical. A case that is loaded both ways is compared both ways."""
+    present = {info.target for info in targets_of(results)}
+    twin_start, twin_end = (str(Target.parse(t).with_option("load", "buffer")) for t in (start, end))
+    pairs = {end: start}
+    if not {twin_start, twin_end} & {start, end}:
+        pairs[twin_end] = twin_start
+    pairs = {after: before for after, before in pairs.items() if {after, before} <= present}
+    old, new = _part(results, set(pairs.values())), _part(results, set(pairs))
+    comparison = diff_runs(old, new, pairs=pairs)
+    comparison.baseline, comparison.gaps = start, gaps_of(results)
+    failed_before = {(cell.case, cell.target) for cell in old.cells if cell.status.failed}
+    # "No regressions" must not be read as "works".
+    silent = {
+        "Fails on both targets": [
+            cell
+            for cell in new.cells
+            if cell.status.failed and (cell.case, pairs[cell.target]) in failed_before
+        ],
+        "Runs, but the values could not be judged": [c for c in new.cells if c.status is Status.UNJUDGED],
+        "Runs wholly on the CPU": [cell for cell in new.cells if cell.status.good and cell.wholly_on_cpu],
+    }
+    for words, cells in silent.items():
+        if cells:
+            comparison.remarks.append(
+                f"{words}: {listed([*dict.fromkeys(c.case for c in cells)], MOST_NAMED)}."
+            )
+    return comparison
+
+
+def _part(results: Results, targets: set[str]) -> Results:
+    cells = [cell for cell in results.cells if cell.target in targets]
+    return results.model_copy(update={"cells": cells, "targets": targets_of(results)})

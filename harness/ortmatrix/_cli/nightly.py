@@ -1,0 +1,113 @@
+"""`ortmatrix nightly`: each step of the nightly workflow, so that all of them can be tested and rehearsed."""
+
+import json
+from pathlib import Path
+from typing import Annotated
+
+import typer
+
+from ortmatrix._cli import flags
+from ortmatrix._records.errors import unknown
+
+nightly = typer.Typer(
+    help="The steps of a night, in order: plan, shard, recall, publish, record.", no_args_is_help=True
+)
+
+DEFAULT_FOLDER = Path("reports/nightly")
+Folder = Annotated[
+    Path, typer.Option("--dir", metavar="DIR", help="The night's folder, the same in each step.")
+]
+
+
+@nightly.command()
+def plan(
+    file: Annotated[Path, typer.Argument(metavar="FILE", help="The runs of a night.")] = Path(
+        ".github/nightly.toml"
+    ),
+    only: Annotated[list[str] | None, typer.Option(metavar="RUN", help="Leave the other runs out.")] = None,
+    keywords: flags.Keywords = None,
+    here: Annotated[bool, typer.Option("--here", help="Leave out the runs for other systems.")] = False,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Resolve the releases into DIR/plan.json, and print the job matrix as a line for GITHUB_OUTPUT."""
+    from ortmatrix._nightly.plan import job_matrix, make_plan, write_plan
+
+    made = make_plan(file, only or (), keywords or (), here=here)
+    write_plan(made, folder)
+    print(f"jobs={json.dumps(job_matrix(made))}")
+
+
+@nightly.command()
+def shard(
+    names: Annotated[
+        list[str] | None, typer.Argument(metavar="[JOB]...", help="Such as corpus.2. [default: all, in turn]")
+    ] = None,
+    jobs: flags.Jobs = None,
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Run jobs of the plan into DIR/shards. It exits with 0 whatever they find; `publish` judges."""
+    from ortmatrix._cli.run import run_with_progress
+    from ortmatrix._nightly.night import SHARDS
+    from ortmatrix._nightly.plan import read_plan
+    from ortmatrix._project.ask import Ask, Project
+    from ortmatrix._report.digest import counted, run_verdict
+
+    planned = {job: run for run in read_plan(folder).runs for job in run.jobs}
+    if strangers := [name for name in names or () if name not in planned]:
+        raise unknown("job", strangers[0], planned)
+    for job in names or planned:
+        run = planned[job]
+        part = (run.jobs[job], run.shards)
+        ask = Ask(suite=run.suite, keywords=run.keywords, jobs=jobs, shard=part, columns=run.columns)
+        results = run_with_progress(ask, Project.find(), folder / SHARDS / job)
+        print(f"{job}: {run_verdict(results).text} ({counted(len(results.cells), 'cell')})", flush=True)
+
+
+@nightly.command()
+def recall(
+    remote: Annotated[str, typer.Argument(metavar="REMOTE", help="A git repository's address or folder.")],
+    folder: Folder = DEFAULT_FOLDER,
+) -> None:
+    """Fetch the history's branch into DIR/history."""
+    from ortmatrix._nightly import branch
+    from ortmatrix._nightly.night import HISTORY
+
+    found = branch.recall(folder / HISTORY, remote)
+    print(
+        f"Fetched {branch.BRANCH}." if found else f"There is no {branch.BRANCH} yet: this is the first night."
+    )
+
+
+@nightly.command()
+def publish(folder: Folder = DEFAULT_FOLDER) -> None:
+    """Merge the shards, compare them with DIR/history and add to it, and write DIR/site and DIR/summary.md.
+
+    Exit status: 0 quiet, 1 a regression, 3 a fault or a missing shard. The files are written in each case.
+    """
+    from ortmatrix._cli.diff import print_comparison
+    from ortmatrix._nightly.night import SITE, SUMMARY_FILE, close_night
+    from ortmatrix._nightly.plan import read_plan
+    from ortmatrix._nightly.site import night_summary, night_verdict, write_site
+    from ortmatrix._records.files import write_whole
+    from ortmatrix._report.page import PAGE_FILE
+
+    tonight = read_plan(folder)
+    runs = close_night(tonight, folder)
+    write_site(runs, tonight.night, folder / SITE)
+    write_whole(folder / SUMMARY_FILE, night_summary(runs))
+    for run in runs:
+        print(f"== {run.name}", flush=True)
+        print_comparison(run.comparison, run.results)
+        print()
+    print(f"{night_verdict(runs).text}. Site: {folder / SITE / PAGE_FILE}")
+    raise typer.Exit(max(run.exit_status for run in runs))
+
+
+@nightly.command()
+def record(folder: Folder = DEFAULT_FOLDER) -> None:
+    """Commit DIR/history, and push it to the branch that `recall` fetched."""
+    from ortmatrix._nightly import branch
+    from ortmatrix._nightly.night import HISTORY
+
+    branch.record(folder / HISTORY)
+    print(f"Pushed {branch.BRANCH}.")

@@ -1,0 +1,1 @@
+"""A run for other programs to show: JUnit XML, Markdown and a badge."""

@@ -1,0 +1,63 @@
+"""JUnit XML: a suite for each target, and a test for each cell. It is green when the exit status is 0."""
+
+import re
+from collections import defaultdict
+from xml.etree import ElementTree
+
+from ortmatrix._records.results import Cell, Results
+from ortmatrix._records.status import Status
+from ortmatrix._report.layout import targets_of
+from ortmatrix._report.lines import inert
+
+# XML cannot hold these, escaped or not.
+_FORBIDDEN = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ud800-\udfff\ufffe\uffff]")
+_COUNTS = {"failures": "failure", "errors": "error", "skipped": "skipped"}
+
+
+def junit_xml(results: Results) -> str:
+    root = ElementTree.Element("testsuites", name="ortmatrix", time=f"{results.seconds:.1f}")
+    by_target: defaultdict[str, list[Cell]] = defaultdict(list)
+    for cell in results.cells:
+        by_target[cell.target].append(cell)
+    anything_ran = any(not cell.status.no_result for cell in results.cells)
+    for info in targets_of(results):
+        suite = ElementTree.SubElement(root, "testsuite", name=inert(info.target))
+        for cell in by_target[info.target]:
+            _add_cell(suite, cell, results, optional=anything_ran and not info.required)
+    troubles = [(problem.case, problem.message) for problem in results.problems]
+    troubles += [] if results.complete else [("the whole run", "The run was interrupted or lacks a shard.")]
+    if troubles:
+        suite = ElementTree.SubElement(root, "testsuite", name="ortmatrix")
+        for name, message in troubles:
+            test = ElementTree.SubElement(suite, "testcase", classname="ortmatrix", name=inert(name))
+            ElementTree.SubElement(test, "error", message=inert(message))
+    for element in (root, *root):
+        element.set("tests", str(len(element.findall(".//testcase"))))
+        for count, tag in _COUNTS.items():
+            element.set(count, str(len(element.findall(f".//{tag}"))))
+    ElementTree.indent(root)
+    text = _FORBIDDEN.sub("?", ElementTree.tostring(root, encoding="unicode"))
+    return f'<?xml version="1.0" encoding="utf-8"?>\n{text}\n'
+
+
+def _add_cell(suite: ElementTree.Element, cell: Cell, results: Results, *, optional: bool) -> None:
+    seconds = ((cell.load_ms or 0) + (cell.run_ms or 0)) / 1000
+    test = ElementTree.SubElement(
+        suite, "testcase", classname=inert(cell.target), name=inert(cell.case), time=f"{seconds:.3f}"
+    )
+    message = inert(f"{cell.status}: {cell.message}")
+    if cell.status.failed and cell.expected:
+        reason = cell.known.reason if cell.known else cell.message
+        ElementTree.SubElement(test, "skipped", message=inert(f"known {cell.status}: {reason}"))
+    elif cell.status is Status.UNJUDGED or (cell.status is Status.UNAVAILABLE and optional):
+        ElementTree.SubElement(test, "skipped", message=message)
+    elif not cell.status.good:
+        tag = "error" if cell.status.no_result else "failure"
+        cause = results.causes.get(cell.cause or "")
+        lines = [
+            cell.error or cell.message,
+            *([cause.title, cause.explanation, *cause.remedies] if cause else []),
+        ]
+        ElementTree.SubElement(test, tag, type=str(cell.status), message=message).text = "\n".join(lines)
+    elif cell.notes or cell.message:
+        ElementTree.SubElement(test, "system-out").text = "\n".join(filter(None, [cell.message, *cell.notes]))

@@ -1,0 +1,216 @@
+"""One run through the nights: each cell's last result, and how it came to it."""
+
+import bisect
+import itertools
+from collections import defaultdict
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass, field, replace
+from typing import NamedTuple
+
+from ortmatrix._changes.change import Comparison, Excuse, Kind
+from ortmatrix._changes.diff import diff_runs, fallback_counts, gaps_of, is_whole
+from ortmatrix._changes.environment import hosts_of
+from ortmatrix._changes.wording import gist
+from ortmatrix._nightly.history_file import NO_HOST, Night, Outcome, TargetEntry, Transition
+from ortmatrix._records.results import Cell, Fallback, Host, Results, TargetInfo
+from ortmatrix._records.target import Target
+from ortmatrix._report.layout import targets_of
+
+FLAKY_NIGHTS = 30  # how long after a flip in an unchanged environment a cell stays flaky
+
+
+class Step(NamedTuple):
+    night: int
+    target: str
+    outcome: Outcome
+    excuse: Excuse
+
+
+Trail = tuple[Step, ...]
+
+
+@dataclass
+class Column:
+    entry: TargetEntry
+    since: int
+    """The first night of this target or of one that it follows."""
+    trails: dict[str, Trail] = field(default_factory=dict)
+    ran_on: list[tuple[str, int]] = field(default_factory=list)
+
+    def host(self, case: str) -> int:
+        index = bisect.bisect_right(self.ran_on, case, key=lambda start: start[0])
+        return self.ran_on[index - 1][1] if index else NO_HOST
+
+
+class History:
+    def __init__(self, nights: Iterable[Night] = ()) -> None:
+        self.nights: list[Night] = []
+        self.columns: dict[str, Column] = {}
+        self._hosts: list[Host] = []
+        self._tools: dict[str, str] = {}
+        for night in nights:
+            self._replay(night)
+
+    def _replay(self, night: Night) -> None:
+        number = len(self.nights)
+        self.nights.append(night)
+        self._hosts += night.hosts
+        self._tools = self._tools if night.tools is None else night.tools
+        for target, entry in night.targets.items():
+            start = self.columns.get(entry.follows or target) or Column(entry, number)
+            self.columns[target] = replace(start, entry=entry, trails=dict(start.trails))
+        for target in night.dropped:
+            del self.columns[target]
+        for target, starts in night.ran_on.items():
+            self.columns[target].ran_on = starts
+        for change in night.transitions:
+            trails = self.columns[change.target].trails
+            step = change.outcome and Step(number, change.target, change.outcome, change.excuse)
+            for case in change.cases:
+                trail = trails.pop(case, ())
+                if step:
+                    trails[case] = (*trail, step)
+
+    def is_flaky(self, case: str, target: str) -> bool:
+        recent = len(self.nights) - FLAKY_NIGHTS
+        trail = self.columns[target].trails.get(case, ())
+        return any(step.excuse is Excuse.FLAKY and step.night >= recent for step in trail)
+
+    def baseline(self) -> Results:
+        """Each cell's last result, however old: a night of faults must not hide what follows it."""
+        used = sorted({host for column in self.columns.values() for _, host in column.ran_on} - {NO_HOST})
+        numbers = {host: number for number, host in enumerate(used)}
+        tools = dict(self._tools)
+        return Results(
+            format=1,
+            cells=[
+                _as_cell(case, target, trail[-1].outcome, numbers.get(column.host(case), NO_HOST))
+                for target, column in self.columns.items()
+                for case, trail in column.trails.items()
+            ],
+            ortmatrix=tools.pop("ortmatrix", ""),
+            tools=tools,
+            started=self.nights[-1].night,
+            hosts=[self._hosts[host] for host in used],
+            targets=[_as_info(target, column.entry) for target, column in self.columns.items()],
+        )
+
+    def add(self, when: str, results: Results) -> Comparison:
+        """Records a night, and returns how it differs from the nights before."""
+        if self.nights:
+            comparison = diff_runs(
+                self.baseline(),
+                results,
+                is_flaky=lambda before, _, unchanged: unchanged or self.is_flaky(before.case, before.target),
+            )
+        else:
+            comparison = Comparison("", gaps=gaps_of(results))
+        self._replay(self._night(when, results, comparison))
+        return comparison
+
+    def _night(self, when: str, results: Results, comparison: Comparison) -> Night:
+        tools = {"ortmatrix": results.ortmatrix, **results.tools}
+        night = Night(night=when, tools=None if tools == self._tools else tools)
+        for host in hosts_of(results):
+            if host not in self._hosts + night.hosts:
+                night.hosts.append(host)
+        numbers = [(self._hosts + night.hosts).index(host) for host in hosts_of(results)]
+        excuses = {(c.cell.target, c.cell.case): c.excuse for c in comparison.changes if c.excuse}
+        told = {(c.cell.target, c.cell.case) for c in comparison.changes if c.kind is Kind.ERROR}
+        by_target: defaultdict[str, dict[str, Cell]] = defaultdict(dict)
+        for cell in results.cells:
+            by_target[cell.target][cell.case] = cell
+        infos = targets_of(results)
+        for info in infos:
+            target, cells = info.target, by_target[info.target]
+            start = self.columns.get(comparison.pairs.get(target, "")) or Column(TargetEntry(), 0)
+            # A target that did not start told nothing of itself.
+            entry = TargetEntry(requested=info.requested, details=info.details or start.entry.details)
+            if target not in self.columns:
+                night.targets[target] = entry.model_copy(update={"follows": comparison.pairs.get(target, "")})
+            elif (entry.requested, entry.details) != (start.entry.requested, start.entry.details):
+                night.targets[target] = entry
+            seen = {case: cell for case, cell in cells.items() if not cell.status.no_result}
+            removed = [case for case in start.trails if case not in cells] if is_whole(results) else []
+            changed = [
+                cell
+                for case, cell in seen.items()
+                if (target, case) in told or case not in start.trails or _differs(start.trails[case], cell)
+            ]
+            night.transitions += _transitions(target, changed, excuses)
+            night.transitions += [Transition(target=target, cases=removed)] if removed else []
+            hosts = dict.fromkeys(start.trails.keys() - set(removed), NO_HOST)
+            hosts.update({case: numbers[cell.host] for case, cell in seen.items()})
+            if (starts := _run_lengths(hosts)) != start.ran_on:
+                night.ran_on[target] = starts
+        # With a shard missing, only a target that `latest` or `dev` has left is known to be gone.
+        requests = {info.requested for info in infos if info.requested}
+        night.dropped = [
+            target
+            for target, column in self.columns.items()
+            if target not in by_target and (is_whole(results) or column.entry.requested in requests)
+        ]
+        for target, column in self.columns.items():
+            if target not in by_target and target not in night.dropped and column.ran_on:
+                night.ran_on[target] = []
+        return night
+
+
+def _outcome(cell: Cell) -> Outcome:
+    return Outcome(
+        status=cell.status,
+        cause=cell.cause,
+        message=gist(cell),
+        placement=cell.placement,
+        fallbacks=dict(fallback_counts(cell)),
+    )
+
+
+def _differs(trail: Trail, cell: Cell) -> bool:
+    last = trail[-1].outcome
+    kept = (last.status, last.cause, last.placement, last.fallbacks)
+    return kept != (cell.status, cell.cause, cell.placement, fallback_counts(cell))
+
+
+def _transitions(
+    target: str, cells: list[Cell], excuses: dict[tuple[str, str], Excuse]
+) -> Iterator[Transition]:
+    """Cells that came to the same outcome share one."""
+    alike: defaultdict[tuple[str, Excuse], list[Cell]] = defaultdict(list)
+    for cell in cells:
+        alike[_outcome(cell).model_dump_json(), excuses.get((target, cell.case), Excuse.NONE)].append(cell)
+    for (_, excuse), group in alike.items():
+        yield Transition(
+            target=target, cases=[c.case for c in group], outcome=_outcome(group[0]), excuse=excuse
+        )
+
+
+def _run_lengths(hosts: dict[str, int]) -> list[tuple[str, int]]:
+    """A shard is a stretch of a target's sorted cases, so there are few."""
+    return [(next(cases), host) for host, cases in itertools.groupby(sorted(hosts), hosts.__getitem__)]
+
+
+def _as_cell(case: str, target: str, outcome: Outcome, host: int) -> Cell:
+    return Cell(
+        case=case,
+        target=target,
+        status=outcome.status,
+        expected=outcome.status.good,
+        message=outcome.message,
+        cause=outcome.cause,
+        placement=outcome.placement,
+        fallbacks=[Fallback(operator=name, count=count) for name, count in outcome.fallbacks.items()],
+        host=host,
+    )
+
+
+def _as_info(name: str, entry: TargetEntry) -> TargetInfo:
+    target = Target.parse(name)
+    return TargetInfo(
+        target=name,
+        runtime=target.runtime,
+        version=target.version,
+        provider=target.provider,
+        requested=entry.requested,
+        details=entry.details,
+    )

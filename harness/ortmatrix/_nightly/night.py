@@ -1,0 +1,83 @@
+"""Closing a night: each run is merged, compared with its history, and added to it."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from ortmatrix._changes.change import Comparison
+from ortmatrix._nightly.history import History
+from ortmatrix._nightly.history_file import read_nights, write_nights
+from ortmatrix._nightly.merge import Part, merge_shards, missing_shard
+from ortmatrix._nightly.plan import Plan, PlannedRun
+from ortmatrix._records.errors import UsageError
+from ortmatrix._records.results import Results
+from ortmatrix._records.run_folder import RESULTS_FILE, read_results
+
+# Below a night's folder.
+SHARDS, HISTORY, SITE, SUMMARY_FILE = "shards", "history", "site", "summary.md"
+
+
+@dataclass(frozen=True)
+class ClosedRun:
+    name: str
+    results: Results
+    comparison: Comparison
+    history: History
+
+    @property
+    def exit_status(self) -> int:
+        """Last night's failures are no news, and neither is a flaky cell or another processor."""
+        return 3 if self.comparison.gaps else 1 if self.comparison.regressions(excused_too=False) else 0
+
+
+def close_night(plan: Plan, folder: Path) -> list[ClosedRun]:
+    """Nothing is written until every run's history has been read."""
+    closed = []
+    for run in plan.runs:
+        history = _history_before(plan.night, _history_file(folder, run.name))
+        results = _merged(run, plan, folder / SHARDS)
+        comparison = history.add(plan.night, results)
+        comparison.remarks += [note for note in results.notes if not results.complete]
+        closed.append(ClosedRun(run.name, results, comparison, history))
+    for each in closed:
+        write_nights(_history_file(folder, each.name), each.history.nights)
+    return closed
+
+
+def _history_file(folder: Path, run: str) -> Path:
+    return folder / HISTORY / f"{run}.jsonl"
+
+
+def _history_before(night: str, path: Path) -> History:
+    nights = read_nights(path)
+    if nights and nights[-1].night > night:
+        raise UsageError(f"{path} already has a later night than {night}. Start a new night from its plan.")
+    try:
+        # A night that is published again replaces itself. Compared with itself, it would turn green.
+        return History(earlier for earlier in nights if earlier.night != night)
+    except KeyError as error:
+        raise UsageError(
+            f"{path} lacks the night that brought {error}. Restore it from its branch."
+        ) from None
+
+
+def _merged(run: PlannedRun, plan: Plan, shards: Path) -> Results:
+    """Never raises for a bad shard: the other runs, and the site, must not be lost with it."""
+    parts: list[Part] = []
+    troubles = []
+    for folder in (shards / job for job in run.jobs if (shards / job / RESULTS_FILE).is_file()):
+        try:
+            results = read_results(folder)
+        except UsageError as error:
+            troubles.append(str(error))
+            continue
+        if results.started >= plan.night:  # else it is left from an earlier night in the same folder
+            parts.append((folder, results))
+    missing = [missing_shard(index, run.shards) for index in run.jobs.values()]
+    merged = Results(format=1, cells=[], started=plan.night, complete=False, notes=missing)
+    try:
+        merged = merge_shards(parts) if parts else merged
+    except UsageError as error:
+        merged.notes = [str(error)]
+    merged.notes += troubles
+    merged.tools = plan.tools
+    return merged

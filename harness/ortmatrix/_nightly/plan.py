@@ -1,0 +1,157 @@
+"""A night's plan. Releases are resolved once, so that `latest` cannot move between two shards."""
+
+import hashlib
+import importlib.metadata
+import json
+import platform
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from ortmatrix._engine.plan import Column, resolve_columns
+from ortmatrix._project.ask import Project
+from ortmatrix._project.selection import SUITES
+from ortmatrix._records.errors import UsageError, unknown
+from ortmatrix._records.files import read_text, read_toml, validated, write_whole
+from ortmatrix._records.places import PACKAGE, asset_folder
+from ortmatrix._records.results import Record
+from ortmatrix._records.target import Target
+from ortmatrix._records.versions import is_prerelease
+
+PLAN_FILE = "plan.json"
+MOST_JOBS = 256  # GitHub's limit for one matrix
+_SYSTEM_OF_RUNNER = {"ubuntu": "Linux", "macos": "Darwin", "windows": "Windows"}
+
+
+class RunEntry(BaseModel):
+    """A `[[run]]` table. Each has its own history and its own page."""
+
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    name: Annotated[str, Field(pattern=r"^[a-z0-9]+(-[a-z0-9]+)*$", max_length=60)]
+    suite: str = "corpus"
+    keywords: list[str] = []
+    presets: list[str] = []
+    targets: list[str] = []
+    shards: Annotated[int, Field(ge=1, le=MOST_JOBS)] = 1
+    runner: str = "ubuntu-24.04"
+
+    @property
+    def can_run_here(self) -> bool:
+        """A runner that is not one of GitHub's might be any system."""
+        return _SYSTEM_OF_RUNNER.get(self.runner.partition("-")[0], platform.system()) == platform.system()
+
+
+class NightlyFile(BaseModel):
+    model_config = ConfigDict(extra="forbid", defer_build=True)
+
+    format: Literal[1] = 1
+    run: Annotated[list[RunEntry], Field(min_length=1)]
+
+
+class PlannedTarget(Record):
+    target: str
+    requested: str = ""
+    required: bool = True
+    fault: str = ""
+
+
+class PlannedRun(RunEntry):
+    resolved: list[PlannedTarget]
+
+    @property
+    def columns(self) -> list[Column]:
+        return [Column(Target.parse(t.target), t.requested, t.required, t.fault) for t in self.resolved]
+
+    @property
+    def jobs(self) -> dict[str, int]:
+        """Each job's name, and its shard. No run's name has a dot, so no two jobs share a name."""
+        return {f"{self.name}.{index}": index for index in range(1, self.shards + 1)}
+
+
+class Plan(Record):
+    format: Literal[1]
+    night: str
+    tools: dict[str, str]
+    runs: list[PlannedRun]
+
+
+def make_plan(
+    file: Path, only: Sequence[str] = (), keywords: Sequence[str] = (), *, here: bool = False
+) -> Plan:
+    """Blocks: it asks the registries for releases."""
+    entries = validated(NightlyFile, read_toml(file), file).run
+    names = [entry.name for entry in entries]
+    if repeated := [name for name in names if names.count(name) > 1]:
+        raise UsageError(f"{file} has two runs named {repeated[0]}. Rename one.")
+    if strangers := [name for name in only if name not in names]:
+        raise unknown("run", strangers[0], names)
+    entries = [e for e in entries if e.name in (only or names) and (e.can_run_here or not here)]
+    if not entries:
+        raise UsageError(f"None of those runs is for {platform.system()}. Name another with --only.")
+    if (jobs := sum(entry.shards for entry in entries)) > MOST_JOBS:
+        raise UsageError(
+            f"{file} asks for {jobs} jobs, and GitHub runs {MOST_JOBS} in a matrix. Use fewer shards."
+        )
+    night = datetime.now(UTC).isoformat(timespec="seconds")
+    return Plan(format=1, night=night, tools=_tools(), runs=[_planned(entry, keywords) for entry in entries])
+
+
+def _planned(entry: RunEntry, keywords: Sequence[str]) -> PlannedRun:
+    if entry.suite not in SUITES:
+        raise unknown("suite", entry.suite, SUITES)
+    if not (entry.presets or entry.targets):
+        raise UsageError(f"The run {entry.name} has nothing to run on. Give it presets or targets.")
+    project = Project.find()
+    lists = [project.targets((), preset, preset) for preset in entry.presets]
+    required = [*entry.targets, *(target for named, _ in lists for target in named)]
+    columns = resolve_columns(required, [target for _, optional in lists for target in optional])
+    resolved = [
+        PlannedTarget(target=str(c.target), requested=c.requested, required=c.required, fault=c.fault)
+        for c in columns
+    ]
+    chosen = {"keywords": keywords or entry.keywords, "resolved": resolved}
+    return PlannedRun.model_validate(entry.model_dump() | chosen)
+
+
+def _tools() -> dict[str, str]:
+    """A flip that comes with a change to the harness or its models is not flakiness."""
+    digest = hashlib.sha256()
+    for folder in (PACKAGE, asset_folder("web") / "runner", asset_folder("models")):
+        for path in sorted(folder.rglob("*")):
+            if path.is_file() and not {"__pycache__", "_assets"} & set(path.relative_to(folder).parts):
+                digest.update(path.read_bytes())
+    versions = {name: importlib.metadata.version(name) for name in ("onnx", "numpy", "playwright")}
+    return {"harness": digest.hexdigest()[:12], **versions}
+
+
+def job_matrix(plan: Plan) -> list[dict[str, str]]:
+    """For `strategy.matrix.include`."""
+    return [
+        {"job": job, "run": run.name, "runner": run.runner, "releases": _releases_key(run)}
+        for run in plan.runs
+        for job in run.jobs
+    ]
+
+
+def _releases_key(run: PlannedRun) -> str:
+    """For the cache's key. Without pre-releases, which would save every job's cache anew each night."""
+    releases = sorted(str(c.target) for c in run.columns if not is_prerelease(c.target.version))
+    return hashlib.sha256(json.dumps([run.shards, releases]).encode()).hexdigest()[:12]
+
+
+def write_plan(plan: Plan, folder: Path) -> None:
+    write_whole(folder / PLAN_FILE, plan.model_dump_json(indent=1, exclude_defaults=True))
+
+
+def read_plan(folder: Path) -> Plan:
+    path = folder / PLAN_FILE
+    if not path.is_file():
+        raise UsageError(f"There is no {path}. Run `ortmatrix nightly plan` first, with the same --dir.")
+    try:
+        return validated(Plan, json.loads(read_text(path)), path)
+    except (ValueError, RecursionError):
+        raise UsageError(f"{path} is cut off or is not JSON. Run `ortmatrix nightly plan` again.") from None

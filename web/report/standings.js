@@ -1,0 +1,18 @@
+// What a conformance test says of its operator. `_report/operators.py` decides it.
+import { el } from "./dom.js";
+import { sign } from "./status.js";
+
+export const STANDINGS = {
+  works: { look: "works", sign: "✓", words: "works on the provider" },
+  cpu: { look: "works.on-cpu", sign: "CPU", words: "works, with nodes that fell back to the CPU" },
+  unjudged: { look: "unjudged", sign: "?", words: "random, so not judged" },
+  broken: { look: "fails", sign: "✕", words: "broken" },
+  unsupported: { look: "lacking", sign: "∅", words: "not supported" },
+  "too-new": { look: "lacking", sign: "↑", words: "needs a newer opset" },
+  "no-result": { look: "no-result", sign: "!", words: "no result" },
+};
+
+export function standingBadge(tag, standing, attributes, text) {
+  const { look, sign: glyph } = STANDINGS[standing];
+  return el(`${tag}.badge.standing.${look}`, attributes, sign(glyph), text);
+}
