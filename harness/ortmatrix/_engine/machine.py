@@ -10,7 +10,7 @@ from pathlib import Path
 
 from ortmatrix._records.results import Machine
 
-_KERNEL_FEATURES = re.compile(r"sse4|ssse3|avx|amx|fma|f16c|asimd|neon|sve|sme|i8mm|bf16|fphp|dotprod")
+_KERNEL_FEATURES = re.compile(r"sse4|ssse3|avx|amx|fma|f16c|asimd|neon|sve|sme(?!p)|i8mm|bf16|fphp|dotprod")
 
 
 @functools.cache
