@@ -3,14 +3,12 @@ import { bullets, el, facts, link } from "./dom.js";
 import { counted, fileSize } from "./format.js";
 
 export function modelSummary(info) {
-  const opsets = Object.entries(info.opsets ?? {}).map(
-    ([domain, version]) => `${domain || "opset"} ${version}`,
-  );
+  const opset = info.opsets?.[""];
   return [
     info.nodes && counted(info.nodes, "node"),
     fileSize(info.size),
     info.ir_version && `IR ${info.ir_version}`,
-    ...opsets,
+    opset && `opset ${opset}`,
   ]
     .filter(Boolean)
     .join(" · ");
@@ -32,8 +30,10 @@ export function methodFacts(info) {
 }
 
 export function modelFacts(info) {
+  const otherOpsets = Object.entries(info.opsets ?? {}).filter(([domain]) => domain);
   return facts([
     ["Model", modelSummary(info)],
+    ["Other opsets", otherOpsets.map((pair) => pair.join(" ")).join(", ")],
     ["Operators", info.operators?.join(", ")],
     ["Types", info.dtypes?.join(", ")],
     ...Object.entries(info.tags ?? {}),

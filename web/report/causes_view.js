@@ -1,16 +1,16 @@
 // Failures grouped by cause, and the nodes that fell back to the CPU.
 import { cellButton } from "./cell_button.js";
 import { causeBody } from "./cell_detail.js";
-import { el, growingList, prose } from "./dom.js";
+import { bullets, el, growingList, prose } from "./dom.js";
 import { cellTest, isFiltered, UNRECOGNISED } from "./filters.js";
-import { counted, listed, whole } from "./format.js";
+import { counted, whole } from "./format.js";
 import { causeTitle, grouped, run } from "./run.js";
 import { addressOf } from "./state.js";
 import { isUnexpectedFailure, kindOf, lookOf, STATUSES, sign } from "./status.js";
 
 const GROUPS_AT_ONCE = 40;
-const CASES_AT_ONCE = 4;
-const TARGETS_OF_A_CASE = 8;
+const CASES_AT_ONCE = 5;
+const TARGETS_OF_A_CASE = 16;
 
 export function causesView(state) {
   const failures = run.cells.filter((cell) => kindOf(cell) === "fails").filter(cellTest(state));
@@ -53,20 +53,18 @@ export function fallbacksView(state) {
       isFiltered(state) ? "No fallback matches these filters." : "No node fell back.",
     );
   }
-  const groups = [...grouped(entries, (entry) => entry.reason ?? "")].sort(
-    (a, b) => b[1].length - a[1].length,
-  );
+  const groups = [...grouped(entries, (entry) => entry.operator)].sort((a, b) => b[1].length - a[1].length);
   return growingList("div.groups", groups, GROUPS_AT_ONCE, fallbackGroup);
 }
 
-function fallbackGroup([reason, entries]) {
+function fallbackGroup([operator, entries]) {
   const byCell = grouped(entries, (entry) => entry.cell);
-  const operators = [...new Set(entries.map((entry) => entry.operator))].sort();
+  const reasons = new Set(entries.map((entry) => entry.reason ?? "the runtime gave no reason"));
   const about = el(
     "div",
-    el("h2", prose(reason || "The runtime gave no reason")),
+    el("h2", operator),
     el("p.muted", counted(byCell.size, "cell")),
-    el("p", listed(operators, 40)),
+    bullets([...reasons]),
   );
   const nodesOf = (cell) =>
     byCell

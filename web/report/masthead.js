@@ -21,7 +21,7 @@ export function masthead() {
     extent,
     moment(run.started),
     run.browser,
-    run.machine && `${run.machine.system} ${run.machine.architecture}`,
+    run.machine && `${run.machine.system.split(" ")[0]} ${run.machine.architecture}`,
   ];
   const found = alerts();
   return el(
