@@ -6,6 +6,7 @@
 //   send(header, chunks)   sends one event
 //   read(model)            the model file's bytes
 //   describe(error)        the text of whatever the runtime threw
+//   hasFiles               whether the runtime itself finds external data beside a model
 
 const ARRAYS = {
   float32: Float32Array,
@@ -25,7 +26,29 @@ const ARRAYS = {
   uint4: Uint8Array,
 };
 
-function sessionOptions(job) {
+// A multiple of every element's size, and long enough that a small tensor read from offset 0 is all zeros.
+const VIEW_MARGIN = 64;
+
+// The bytes in a buffer of their own or, for views=on, in the middle of a larger one.
+function placed(job, bytes) {
+  const margin = job.views ? VIEW_MARGIN : 0;
+  const copy = new Uint8Array(new ArrayBuffer(bytes.length + 2 * margin), margin, bytes.length);
+  copy.set(bytes);
+  return copy;
+}
+
+async function readFile(host, job, source) {
+  const bytes = await host.read(source);
+  return job.views ? placed(job, bytes) : bytes;
+}
+
+async function externalData(host, job) {
+  if (job.weights !== "bytes") return job.load === "path" && !host.hasFiles ? job.external : [];
+  const read = async ({ path, data }) => ({ path, data: await readFile(host, job, data) });
+  return Promise.all(job.external.map(read));
+}
+
+function sessionOptions(job, external) {
   const hasOptions = Object.keys(job.provider_options).length > 0;
   const provider = hasOptions ? { name: job.provider, ...typed(job.provider_options) } : job.provider;
   const extra = { ...job.config };
@@ -33,7 +56,7 @@ function sessionOptions(job) {
   // Placement is told only at the verbose level.
   const options = { executionProviders: [provider], graphOptimizationLevel: job.opt, logSeverityLevel: 0 };
   if (Object.keys(extra).length) options.extra = extra;
-  if (job.load === "path" && job.external.length) options.externalData = job.external;
+  if (external.length) options.externalData = external;
   return options;
 }
 
@@ -44,12 +67,16 @@ function typed(options) {
 }
 
 // Returns the Tensor's arguments, or what the API has no way to pass.
-function prepare(value, blob) {
+function prepare(job, value, blob) {
   if (value.kind !== "tensor") return `a ${value.kind} input`;
   if (value.dtype === "string") return ["string", value.strings, value.shape];
   if (!ARRAYS[value.dtype]) return `a ${value.dtype} input`;
-  const bytes = new Uint8Array(blob.subarray(value.offset, value.offset + value.length));
-  return [value.dtype, new ARRAYS[value.dtype](bytes.buffer), value.shape];
+  const { buffer, byteOffset, length } = placed(
+    job,
+    blob.subarray(value.offset, value.offset + value.length),
+  );
+  const Elements = ARRAYS[value.dtype];
+  return [value.dtype, new Elements(buffer, byteOffset, length / Elements.BYTES_PER_ELEMENT), value.shape];
 }
 
 function encodeOutputs(results) {
@@ -76,9 +103,9 @@ function sendError(host, step, error) {
   host.send({ event: "error", step, text: host.describe(error), spoils });
 }
 
-async function runFeed(host, session, feed, blob) {
+async function runFeed(host, job, session, feed, blob) {
   const given = Object.entries(feed).filter(([, value]) => value.kind !== "none");
-  const prepared = given.map(([name, value]) => [name, prepare(value, blob)]);
+  const prepared = given.map(([name, value]) => [name, prepare(job, value, blob)]);
   const refused = prepared.find(([, tensor]) => typeof tensor === "string");
   if (refused) {
     const text = `onnxruntime's JavaScript API has no way to pass ${refused[1]} ('${refused[0]}').`;
@@ -101,8 +128,8 @@ async function runFeed(host, session, feed, blob) {
 
 // Returns whether the session could not be released.
 async function serve(host, job, blob) {
-  const model = job.load === "buffer" ? await host.read(job.model) : job.model;
-  const options = sessionOptions(job);
+  const model = job.load === "buffer" ? await readFile(host, job, job.model) : job.model;
+  const options = sessionOptions(job, await externalData(host, job));
   const started = performance.now();
   let session;
   try {
@@ -112,7 +139,7 @@ async function serve(host, job, blob) {
     return false;
   }
   host.send({ event: "loaded", ms: performance.now() - started });
-  for (const feed of job.feeds) await runFeed(host, session, feed, blob);
+  for (const feed of job.feeds) await runFeed(host, job, session, feed, blob);
   try {
     await (session.release ? session.release() : session.handler.dispose());
     return false;

@@ -14,7 +14,7 @@ from ortmatrix._engine.supervisor import Supervisor
 from ortmatrix._records.facts import Facts
 from ortmatrix._records.job import Job, Observation
 from ortmatrix._records.target import Target
-from ortmatrix._runtimes.runtime import SESSION_OPTIONS
+from ortmatrix._runtimes.runtime import JOB_OPTIONS
 from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.table import runtime_named
 from ortmatrix._runtimes.tools import abort_tools
@@ -26,7 +26,7 @@ BASE_SECONDS = 60
 def worker_key(target: Target) -> Target:
     """The target less its session options: targets with one key can share a worker."""
     kept = tuple(
-        option for option in target.options if "".join(option[0].partition(".")[:2]) not in SESSION_OPTIONS
+        option for option in target.options if "".join(option[0].partition(".")[:2]) not in JOB_OPTIONS
     )
     return replace(target, options=kept)
 

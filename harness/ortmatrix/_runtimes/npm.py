@@ -3,7 +3,7 @@
 import json
 import shutil
 import tarfile
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -32,6 +32,14 @@ def unpack(package: str, version: str, folder: Path, keep: Callable[[str], bool]
     for tarball in folder.glob("*.tgz"):
         extract(tarball, folder, keep)
         tarball.unlink()
+
+
+def install(packages: Sequence[str | Path], folder: Path) -> None:
+    """Puts them and their dependencies into `folder`/node_modules. No script runs, and no peer comes along."""
+    (folder / "package.json").write_text("{}", encoding="utf-8")
+    options = ["--ignore-scripts", "--legacy-peer-deps", "--include=optional", "--no-audit", "--no-fund"]
+    command = [find_npm(), "install", "--loglevel=error", *options, *packages]
+    run_tool(command, f"install {packages[0]}", cwd=folder, env=QUICK_TO_FAIL)
 
 
 def extract(tarball: Path, folder: Path, keep: Callable[[str], bool]) -> None:

@@ -14,7 +14,7 @@ from ortmatrix._runtimes.tools import run_tool
 
 OLDEST_PYTHON = 8  # the minor version that the worker script needs
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
-_WHEEL = re.compile(r"[\w.]+-(\d[\w.]*)-(?:\d\w*-)?(?:cp3(\d+)|py3)-(?:cp3\d+m?|abi3|none)-([\w.]+)\.whl")
+_WHEEL = re.compile(r"[\w.]+-(\d[\w.+]*)-(?:\d\w*-)?(?:cp3(\d+)|py3)-(?:cp3\d+m?|abi3|none)-([\w.]+)\.whl")
 
 
 def releases(distribution: str, *, refresh: bool = False) -> list[str]:

@@ -120,9 +120,12 @@ def load(job: dict[str, Any], provider: str, model: str | bytes) -> Any:
     for key, value in {"session.intra_op.allow_spinning": "0", **job["config"]}.items():
         options.add_session_config_entry(key, value)
     without = {"disabled_optimizers": set(job["without"])} if job["without"] else {}
-    session = ort.InferenceSession(
-        model, options, [provider], [job["provider_options"]], enable_fallback=False, **without
-    )
+    providers = [(provider, job["provider_options"])]
+    if provider == "TensorrtExecutionProvider":
+        providers.append(
+            ("CUDAExecutionProvider", {})
+        )  # as onnxruntime advises, for the nodes that it leaves
+    session = ort.InferenceSession(model, options, providers, enable_fallback=False, **without)
     session.disable_fallback()  # or run() would quietly try again on the CPU
     return session
 
@@ -160,7 +163,7 @@ def serve(channel: Channel, job: dict[str, Any], blob: bytes, provider: str) -> 
         channel.send("error", step="load", text=str(error) or type(error).__name__)
         return
     if provider not in session.get_providers():
-        channel.send("unavailable", text=f"{provider} did not start, and onnxruntime gave way to the CPU.")
+        channel.send("unavailable", text=f"onnxruntime dropped {provider}, and gave way to the CPU.")
         return
     channel.send("loaded", ms=(time.perf_counter() - started) * 1000)
     for described in job["feeds"]:
@@ -184,10 +187,12 @@ def main() -> None:
     channel = Channel()
     ort.disable_telemetry_events()
     offered = {name[: -len("ExecutionProvider")].lower(): name for name in ort.get_available_providers()}
-    provider = offered.get(sys.argv[1])
+    provider = offered.get("dml" if sys.argv[1] == "directml" else sys.argv[1])
     if provider is None:
         channel.send("unavailable", text=f"This build offers only {', '.join(offered)} on this machine.")
         return
+    if provider != "CPUExecutionProvider":
+        ort.set_default_logger_severity(1)  # the reasons why nodes fall back to the CPU go to the global log
     channel.send("ready", details={"python": platform.python_version(), "numpy": np.__version__})
     while True:
         try:

@@ -4,11 +4,13 @@ import functools
 import re
 from dataclasses import replace
 from pathlib import Path
+from urllib.parse import quote
 
 from ortmatrix._records.errors import FaultError, UsageError, unknown
 from ortmatrix._records.files import read_toml
 from ortmatrix._records.target import Target
 from ortmatrix._records.versions import is_prerelease
+from ortmatrix._runtimes.local_files import adopt
 from ortmatrix._runtimes.runtime import Runtime
 from ortmatrix._runtimes.table import runtime_named
 
@@ -26,8 +28,9 @@ def checked(text: str) -> Target:
     typed = Target.parse(text)
     runtime = runtime_named(typed.runtime.lower())
     provider = typed.provider.lower()
-    if provider not in runtime.providers:
-        raise unknown(f"provider for {runtime.name}", typed.provider, runtime.providers)
+    providers = dict.fromkeys((*runtime.providers, *runtime.other_providers))
+    if provider not in providers:
+        raise unknown(f"provider for {runtime.name}", typed.provider, providers)
     options = dict(_option(runtime, provider, name, value) for name, value in typed.options)
     kept = tuple(sorted((name, value) for name, value in options.items() if value is not None))
     return Target(runtime.name, re.sub(r"^v(?=\d)", "", typed.version.lower()), provider, kept)
@@ -37,6 +40,11 @@ def resolve(text: str) -> Target:
     """Blocks. Raises FaultError when the release cannot be told without a registry that does not answer."""
     target = checked(text)
     runtime = runtime_named(target.runtime)
+    if named := target.option("ort"):
+        library = checked(f"onnxruntime@{quote(named, safe='+')}:cpu")
+        target = target.with_option("ort", resolve_release(runtime_named(library.runtime), library))
+    if target.option("from"):
+        return runtime.canonical(adopt(target, runtime.package_suffix))
     return runtime.canonical(replace(target, version=resolve_release(runtime, target)))
 
 

@@ -19,11 +19,16 @@ SESSION_OPTIONS: Choices = {
     "config.": None,
     "provider.": None,
 }
+JAVASCRIPT_OPTIONS: Choices = {"views": ("off", "on"), "weights": ("beside", "bytes")}
+# What a job's frame carries, so that one worker serves every value of it.
+JOB_OPTIONS: Choices = {**SESSION_OPTIONS, **JAVASCRIPT_OPTIONS, "uri": ("off", "on")}
 
 
 class Runtime(ABC):
     name: str  # the package that a user would install
     providers: tuple[str, ...]
+    other_providers: tuple[str, ...] = ()  # may be named too, for the platforms and builds that have them
+    package_suffix: ClassVar[str] = ".tgz"  # of the file that from= takes, where it is an option
     caveat: ClassVar[str] = ""  # said wherever a target of this runtime is shown
 
     def options(self, provider: str) -> Choices:
@@ -51,7 +56,7 @@ class Runtime(ABC):
 
     @abstractmethod
     async def start(self, target: Target, installed: Path, shared: Shared) -> Worker:
-        """The worker must serve any target that differs from this one in SESSION_OPTIONS alone."""
+        """The worker must serve any target that differs from this one in JOB_OPTIONS alone."""
 
     def refusal(self, target: Target, installed: Path) -> str:
         """Why this release would ignore one of the target's session options, if it would."""

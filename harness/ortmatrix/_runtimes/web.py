@@ -6,9 +6,9 @@ from ortmatrix._records import cache
 from ortmatrix._records.errors import UnavailableError
 from ortmatrix._records.target import Target
 from ortmatrix._records.versions import at_least
-from ortmatrix._runtimes import npm
+from ortmatrix._runtimes import local_files, npm
 from ortmatrix._runtimes.chromium import browser_identity, find_browser, get_browser
-from ortmatrix._runtimes.runtime import SESSION_OPTIONS, Choices, Runtime
+from ortmatrix._runtimes.runtime import JAVASCRIPT_OPTIONS, SESSION_OPTIONS, Choices, Runtime
 from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.worker import Worker
 
@@ -34,7 +34,8 @@ class Web(Runtime):
 
     def options(self, provider: str) -> Choices:
         bundles = (provider, *(bundle for bundle in BUNDLES if bundle != provider))
-        return {**SESSION_OPTIONS, "bundle": bundles, "adapter": ("software", "hardware")}
+        own: Choices = {"bundle": bundles, "adapter": ("software", "hardware"), "from": None}
+        return {**SESSION_OPTIONS, **JAVASCRIPT_OPTIONS, **own}
 
     def releases(self, *, refresh: bool = False) -> list[str]:
         return npm.releases(self.name, refresh=refresh)
@@ -46,13 +47,17 @@ class Web(Runtime):
         get_browser(system_packages=True)
 
     def install(self, target: Target) -> Path:
-        entry = f"{self.name}-{target.version}"
+        entry = local_files.entry_name(target)
+        if tarball := local_files.file_of(target):
+            return cache.ensure("npm", entry, lambda folder: npm.extract(tarball, folder, is_needed))
         return cache.ensure(
             "npm", entry, lambda folder: npm.unpack(self.name, target.version, folder, is_needed)
         )
 
     def refusal(self, target: Target, installed: Path) -> str:
-        ignored = [name for name, _ in target.options if name.startswith(("opt", "without", "config."))]
+        ignored = [
+            name for name, _ in target.options if name.startswith(("opt", "without", "config.", "weights"))
+        ]
         if target.provider == "webgl" and ignored:
             return f"WebGL is a runtime of its own, which ignores {ignored[0]}. Drop that option."
         if target.option("without") and not at_least(target.version, WITHOUT_SINCE):
@@ -76,6 +81,7 @@ class Web(Runtime):
         worker = await PageWorker.open(
             shared, script.parent, script=script.name, provider=target.provider, adapter=adapter
         )
+        worker.details.update(local_files.details(target))
         if target.provider == "webgpu":
             # Each implementation is known by the WebAssembly build that its bundle loads.
             text = script.read_bytes()

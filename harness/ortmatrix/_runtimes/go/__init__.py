@@ -1,0 +1,1 @@
+"""github.com/yalue/onnxruntime_go."""

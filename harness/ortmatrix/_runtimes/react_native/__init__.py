@@ -1,0 +1,1 @@
+"""onnxruntime-react-native, on Linux."""

@@ -1,0 +1,46 @@
+// The worker for onnxruntime-react-native, bundled with it. host.cpp calls onFrame and onUncaught.
+
+import { InferenceSession, Tensor } from "onnxruntime-react-native";
+import { runJob } from "../runner/core.js";
+import { buildFrame, parseFrame } from "../runner/wire.js";
+
+const { native } = globalThis;
+// With graphOptimizationLevel, which every job sets, these are the strings that broke iOS up to 1.23.2.
+const SESSION_STRINGS = { executionMode: "sequential", logId: "ortmatrix" };
+const RUN_STRINGS = { tag: "ortmatrix" };
+let failCall;
+
+// An app would never hear from a call whose callback threw. Here the call fails, and says so.
+globalThis.onUncaught = (text) => failCall(new Error(`Thrown outside the promise: ${text}`));
+
+function watched(call) {
+  return new Promise((resolve, reject) => {
+    failCall = reject;
+    call.then(resolve, reject);
+  });
+}
+
+async function create(model, options) {
+  const session = await watched(InferenceSession.create(model, { ...SESSION_STRINGS, ...options }));
+  return { run: (feeds) => watched(session.run(feeds, RUN_STRINGS)), release: () => session.release() };
+}
+
+const host = {
+  ort: { Tensor, InferenceSession: { create } },
+  send: (header, chunks) => native.writeFrame(buildFrame(header, chunks).buffer),
+  read: (path) => new Uint8Array(native.readFile(path)),
+  describe: (error) => error?.message || String(error),
+  hasFiles: true,
+};
+
+globalThis.onFrame = async (frame) => {
+  const { header, blob } = parseFrame(new Uint8Array(frame));
+  // Not escaped: the binding only cuts the scheme off, so a space in this machine's folders would fail it.
+  const uri = `file://${header.model}`;
+  const job = header.uri && header.load === "path" ? { ...header, model: uri } : header;
+  const spoils = await runJob(host, job, blob);
+  native.log("--ortmatrix-end-of-job--");
+  host.send({ event: "done", spoils });
+};
+
+host.send({ event: "ready", details: { library: globalThis.OrtApi.version } });
