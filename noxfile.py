@@ -13,6 +13,8 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 PROJECT = nox.project.load_toml("pyproject.toml")
 NATIVE_RELEASES = ["1.17.3", "1.20.1", "1.23.2", "1.32.0"]
 WEB_RELEASES = ["1.13.1", "1.20.1", "1.23.2", "1.31.1"]
+WORKFLOWS = [".github/workflows/ci.yml", ".github/workflows/nightly.yml", "examples/check-models.yml"]
+ACTIONLINT = "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12"
 
 
 def install(session: nox.Session, *groups: str) -> None:
@@ -49,6 +51,22 @@ def web(session: nox.Session, release: str) -> None:
 
 
 @nox.session
+def nightly(session: nox.Session) -> None:
+    """Rehearse the nightly workflow, with a local history. Arguments after -- go to its plan."""
+    install(session)
+    remote = "reports/nightly/remote.git"
+    session.run("git", "init", "--quiet", "--bare", remote, external=True)
+    session.run("ortmatrix", "nightly", "plan", "--here", *(session.posargs or ["--only", "corpus"]))
+    session.run("ortmatrix", "setup", success_codes=[0, 3])
+    session.run("ortmatrix", "nightly", "shard")
+    session.run("ortmatrix", "nightly", "recall", remote)
+    try:
+        session.run("ortmatrix", "nightly", "publish")
+    finally:  # a red night is recorded too
+        session.run("ortmatrix", "nightly", "record")
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real runtimes and browser included. Arguments after -- go to pytest."""
     install(session, "test")
@@ -65,3 +83,5 @@ def lint(session: nox.Session) -> None:
     session.run("mypy")
     session.run("npm", "ci", "--silent", external=True)
     session.run("npm", "run", "--silent", "lint", external=True)
+    session.run("zizmor", "--offline", "--quiet", *WORKFLOWS)
+    session.run("go", "run", ACTIONLINT, *WORKFLOWS, external=True)

@@ -9,7 +9,7 @@ from ortmatrix._accept.cover import fewest_blocks
 from ortmatrix._accept.document import Document, Entry
 from ortmatrix._accept.ranges import is_within, narrow_targets, spell_targets
 from ortmatrix._changes.wording import gist
-from ortmatrix._records.expectations import Expectation, Expectations, name_matches
+from ortmatrix._records.expectations import Expectation, Expectations, exactly, name_matches
 from ortmatrix._records.results import Cell, Results
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
@@ -75,9 +75,9 @@ def _narrowed(entry: Expectation, rows: Rows) -> Iterator[Expectation]:
         if false := frozenset(cell.target for cell in named if entry.is_refuted_by(cell)):
             refuted[false].append(case)
     taken = [case for cases in refuted.values() for case in cases]
-    patterns = [pattern for pattern in entry.case if pattern not in taken]
+    patterns = [pattern for pattern in entry.case if pattern not in map(exactly, taken)]
     if patterns:
-        still = [case for case in taken if any(name_matches(pattern, case) for pattern in patterns)]
+        still = [exactly(case) for case in taken if any(name_matches(pattern, case) for pattern in patterns)]
         yield entry.model_copy(update={"case": patterns, "except_case": [*entry.except_case, *still]})
     for false, cases in refuted.items():
         true = {
@@ -85,7 +85,11 @@ def _narrowed(entry: Expectation, rows: Rows) -> Iterator[Expectation]:
         }
         targets, exceptions = narrow_targets(entry.target, false, true - false)
         if targets:
-            update = {"case": cases, "target": targets, "except_target": [*entry.except_target, *exceptions]}
+            update = {
+                "case": [*map(exactly, cases)],
+                "target": targets,
+                "except_target": [*entry.except_target, *exceptions],
+            }
             yield entry.model_copy(update=update)
 
 
@@ -95,16 +99,12 @@ def _entries_for(cells: Sequence[Cell], results: Results, targets: set[str]) -> 
     for cell in cells:
         words = "" if cell.cause or cell.status in (Status.MISMATCH, Status.TIMEOUT) else gist(cell)
         alike[cell.status, cell.cause, words][cell.case, cell.target] = cell
-    names = {cell.case for cell in results.cells}
     for (status, cause, words), group in alike.items():
         info = results.causes.get(cause or "")
         for cases, chosen in sorted(fewest_blocks(group), key=lambda block: (min(block[0]), min(block[1]))):
             patterns, exceptions = spell_targets(chosen, targets)
-            # A file's name can itself hold a wildcard.
-            wild = [case for case in cases if {"*", "?"} & set(case)]
             yield Expectation(
-                case=sorted(cases),
-                except_case=sorted(n for case in wild for n in names - cases if name_matches(case, n)),
+                case=sorted(map(exactly, cases)),
                 target=patterns,
                 except_target=exceptions,
                 status=[status],

@@ -37,8 +37,14 @@ _TARGET_PATTERN = re.compile(r"([^@:,]+)@([^:]+):([^,]+)(,.*)?")
 
 @functools.cache
 def _glob(pattern: str) -> re.Pattern[str]:
-    """Only `*` and `?` are special: case names come from file names, which hold brackets."""
-    return re.compile(re.escape(pattern).replace(r"\*", ".*").replace(r"\?", "."), re.DOTALL)
+    """Only `*` and `?` are special, unless a backslash comes first: file names hold brackets."""
+    parts = re.findall(r"\\[*?]|.", pattern, re.DOTALL)
+    return re.compile("".join({"*": ".*", "?": "."}.get(p) or re.escape(p[-1]) for p in parts), re.DOTALL)
+
+
+def exactly(name: str) -> str:
+    """The pattern for this name alone."""
+    return re.sub(r"[*?]", r"\\\g<0>", name)
 
 
 def name_matches(pattern: str, name: str) -> bool:

@@ -1,6 +1,7 @@
 """The operator table: what the conformance suite says of each operator, opset and dtype, on each runtime."""
 
 from collections import Counter, defaultdict
+from collections.abc import Sequence
 from enum import StrEnum
 
 from ortmatrix._records.results import Cell, Results
@@ -28,15 +29,21 @@ class Standing(StrEnum):
     NO_RESULT = "no-result"
 
 
-def standing(cell: Cell) -> Standing:
+def standings_of(cells: Sequence[Cell]) -> list[Standing]:
+    can_fall_back = {cell.target for cell in cells if len(cell.placement or {}) > 1}
+    return [_standing(cell, can_fall_back=cell.target in can_fall_back) for cell in cells]
+
+
+def _standing(cell: Cell, *, can_fall_back: bool) -> Standing:
     if cell.status.no_result:
         return Standing.NO_RESULT
     if cell.status is Status.UNJUDGED:
         return Standing.UNJUDGED
     if cell.status.good:
-        # With any node on the CPU, the test has not shown that the provider can do it.
-        counts = cell.placement or {}
-        return Standing.CPU if len(counts) > 1 and counts.get("cpu") else Standing.WORKS
+        # With any node on the CPU, the test has not shown that the provider can do it. Nor has one
+        # with no node placed at all: it was folded into a constant, on the CPU, as it loaded.
+        on_cpu = cell.placement is None or cell.placement.get("cpu")
+        return Standing.CPU if can_fall_back and on_cpu else Standing.WORKS
     if cell.cause in NEWER_THAN_RELEASE:
         return Standing.TOO_NEW
     return Standing.UNSUPPORTED if cell.cause in LEFT_OUT_OF_BUILD else Standing.BROKEN
@@ -56,7 +63,7 @@ def operator_table(results: Results) -> dict[str, object] | None:
     targets = {info.target: Target.parse(info.target) for info in targets_of(results)}
     family_of = {name: target.family for name, target in targets.items()}
     families = list(dict.fromkeys(family_of.values()))
-    standings = [standing(cell) for cell in results.cells]
+    standings = standings_of(results.cells)
     rows: defaultdict[tuple[str, str, str], Row] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
     for cell, own in zip(results.cells, standings, strict=True):
         # An expanded test runs the operators of a function's body, not the function.

@@ -1,0 +1,16 @@
+"""Calling commands in this process, on made-up runs."""
+
+from typer.testing import CliRunner
+
+from ortmatrix._cli.main import build_app
+from ortmatrix._records.run_folder import write_results
+
+
+def invoke(*words):
+    """A UsageError is raised, not printed."""
+    return CliRunner().invoke(build_app(words[0]), list(map(str, words)), catch_exceptions=False)
+
+
+def saved(results, folder):
+    write_results(results, folder)
+    return folder
