@@ -70,10 +70,8 @@ def bisect(
             )
         progress.doing("plan", "")
         progress.planned(0, 1)  # how many releases it will take is not known
-        search = bisect_releases(
-            cases[0], span, folder, progress,
-            depth=depth, jobs=jobs or settings.jobs or min(usable_cores(), 4), timeout=timeout or settings.timeout,
-        )  # fmt: skip
+        jobs, timeout = jobs or settings.jobs or min(usable_cores(), 4), timeout or settings.timeout
+        search = bisect_releases(cases[0], span, folder, progress, depth=depth, jobs=jobs, timeout=timeout)
         try:
             found = asyncio.run(search)
         except KeyboardInterrupt:

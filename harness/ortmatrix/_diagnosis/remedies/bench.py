@@ -1,6 +1,7 @@
 """Running a candidate remedy, and keeping the record of what came of it."""
 
 import asyncio
+import itertools
 import shutil
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -158,10 +159,11 @@ class Bench:
         library = target.option("ort") if target.version == self.target.version else ""
         details = {"release": library or target.version, "provider": target.provider}
         words = trial.variant.rewrites[:3] if trial.variant else (kind, details.get(kind, ""))
-        place = self._out / "remedies" / "-".join(filter(None, words))
+        place = first = self._out / "remedies" / "-".join(filter(None, words))
+        numbers = itertools.count(2)
         # The model under diagnosis may itself be an earlier remedy, in this very folder.
         while place in self._places or self.examiner.original.model.resolve().is_relative_to(place.resolve()):
-            place = place.with_name(f"{place.name}_")
+            place = first.with_name(f"{first.name}-{next(numbers)}")
         self._places.add(place)
         return place
 

@@ -5,7 +5,8 @@ from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 
 from ortmatrix._diagnosis.remedies.bench import Bench, Trial
-from ortmatrix._records.errors import FaultError
+from ortmatrix._records.errors import FaultError, UnavailableError
+from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._records.versions import is_prerelease, version_key
 from ortmatrix._runtimes.table import runtime_named
@@ -26,28 +27,37 @@ class Axis:
 
     package: str
     current: str
-    at: Callable[[str], Target]
+    at: Callable[[str], Target]  # blocks
 
 
 async def try_releases(bench: Bench, target: Target) -> None:
     for axis in _axes(target):
         try:
-            listed = await asyncio.to_thread(runtime_named(axis.package).releases)
-        except FaultError as error:
-            bench.found.notes.append(f"Other releases of {axis.package} were not tried: {error}")
-            continue
-        stable = [release for release in listed if not is_prerelease(release)]
-        newer = [release for release in stable if version_key(release) > version_key(axis.current)]
-        older = [release for release in stable if version_key(release) < version_key(axis.current)][::-1]
-        steps = await _search(bench, axis, newer, first_tries(newer, newest_first=True))
-        if bench.cell.cause not in _ONLY_NEWER_HELPS:
-            # An older release is worth naming only when it is nearer.
-            await _search(bench, axis, older, first_tries(older[:steps], newest_first=False))
+            await _try_axis(bench, axis)
+        except (FaultError, UnavailableError) as error:
+            bench.found.notes.append(f"Other releases of {axis.package} could not be tried: {error}")
+        if any(remedy.kind == "release" for remedy in bench.found.worked):
+            return
+
+
+async def _try_axis(bench: Bench, axis: Axis) -> None:
+    listed = await asyncio.to_thread(runtime_named(axis.package).releases)
+    stable = [release for release in listed if not is_prerelease(release)]
+    newer = [release for release in stable if version_key(release) > version_key(axis.current)]
+    older = [release for release in stable if version_key(release) < version_key(axis.current)][::-1]
+    steps = await _search(bench, axis, newer, first_tries(newer, newest_first=True))
+    if bench.cell.cause not in _ONLY_NEWER_HELPS:
+        # An older release is worth naming only when it is nearer.
+        await _search(bench, axis, older, first_tries(older[:steps], newest_first=False))
 
 
 def _axes(target: Target) -> list[Axis]:
-    target = target.with_option("from", None)  # a local build stands in for one release only
-    own = Axis(target.runtime, target.version, lambda release: replace(target, version=release))
+    # A local build stands in for one release only, and each release of a binding has its own library.
+    bare = target.with_option("from", None).with_option("ort", None)
+    runtime = runtime_named(target.runtime)
+    own = Axis(
+        runtime.name, target.version, lambda release: runtime.canonical(replace(bare, version=release))
+    )
     if library := target.option("ort"):
         return [Axis("onnxruntime", library, lambda release: target.with_option("ort", release)), own]
     return [own]
@@ -70,7 +80,7 @@ async def _search(bench: Bench, axis: Axis, releases: Sequence[str], tries: Sequ
     seen: dict[int, Trial] = {}
 
     async def works(place: int) -> bool:
-        target = axis.at(releases[place])
+        target = await asyncio.to_thread(axis.at, releases[place])
         bench.say(f"trying another release: {target}")
         seen[place] = await bench.screen(target) or await bench.run(target)
         await bench.leave(target)
@@ -82,7 +92,8 @@ async def _search(bench: Bench, axis: Axis, releases: Sequence[str], tries: Sequ
     for far in tries:
         if await works(far):
             break
-        await bench.record("release", summary(far), seen[far])
+        if seen[far].cell.status is not Status.UNAVAILABLE:  # as one from before the provider existed is
+            await bench.record("release", summary(far), seen[far])
     else:
         return None
     bad, good = max((place for place in seen if place < far), default=-1), far
@@ -98,6 +109,6 @@ async def _search(bench: Bench, axis: Axis, releases: Sequence[str], tries: Sequ
         if place != far and seen[far].cured and version_key(releases[far]) > version_key(releases[place]):
             what = "The reproducer passes" if seen[far].on_reproducer else "It passes"
             notes.append(f"{what} on {releases[far]} too.")
-        if (await bench.attempt("release", summary(place), axis.at(releases[place]), notes)).cured:
+        if (await bench.attempt("release", summary(place), seen[place].target, notes)).cured:
             return place
     return None

@@ -9,6 +9,7 @@ from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.remedies import settings
 from ortmatrix._diagnosis.remedies.bench import Bench, Trial
 from ortmatrix._diagnosis.remedies.chains import Chains
+from ortmatrix._diagnosis.remedies.optimizer import honours
 from ortmatrix._diagnosis.remedies.records import OptimizerBlame, Remedies
 from ortmatrix._diagnosis.remedies.releases import try_releases
 from ortmatrix._diagnosis.remedies.settings import Setting
@@ -49,7 +50,8 @@ async def find_remedies(
     await Chains(bench, culprits).search(base, loads[0].cell if moved else cell)
     if not blame and (cell.cause is None or catalogue()[cell.cause].scope == "node"):
         await _attempt_each(bench, settings.optimisation(base, None))
-    await try_releases(bench, base)
+    if not any(trial.cured for trial in loads):  # no install is worth it, then
+        await try_releases(bench, base)
     if not found.worked:
         await _attempt_each(
             bench, (other for other in others if other.target.provider not in ("cpu", "wasm"))
@@ -60,5 +62,6 @@ async def _attempt_each(bench: Bench, candidates: Iterable[Setting]) -> list[Tri
     trials = []
     for setting in candidates:
         target = await asyncio.to_thread(resolve, str(setting.target))
-        trials.append(await bench.attempt(setting.kind, setting.summary, target, setting.notes))
+        if setting.kind in ("provider", "bundle") or await honours(target):
+            trials.append(await bench.attempt(setting.kind, setting.summary, target, setting.notes))
     return trials

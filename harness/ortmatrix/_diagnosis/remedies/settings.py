@@ -38,21 +38,32 @@ class Setting:
 
 
 def loading(case: Case, target: Target) -> Iterator[Setting]:
+    """How the model and the inputs reach the runtime."""
+    options = runtime_named(target.runtime).options(target.provider)
+    if target.option("views"):
+        summary = "Copy the model and each input into an array of its own, never a view into a larger buffer"
+        yield Setting("load", summary, target.with_option("views", None))
+    if target.option("uri"):
+        yield Setting("load", "Load the model by a plain path, not a URI", target.with_option("uri", None))
     if target.option("load") != "buffer":
         return
-    by_path = target.with_option("load", None)
+    by_path = target.with_option("load", None).with_option("weights", None)
     if not case.facts.external_files:
         yield Setting("load", "Load the model by its path", by_path)
-    elif target.runtime == "onnxruntime-web":
-        yield Setting("load", "Hand over the external data with the `externalData` option", by_path)
+        return
+    if target.runtime == "onnxruntime-web":
+        yield Setting("load", "Load the model by its URL, and name its data in `externalData`", by_path)
     else:
         yield Setting("load", "Load the model by its path, so that its external data is found", by_path)
-        if "config." in runtime_named(target.runtime).options(target.provider):
-            yield Setting(
-                "config",
-                f"Keep the buffer, and name the data's folder in the config entry `{DATA_FOLDER}`",
-                target.with_option(f"config.{DATA_FOLDER}", str(case.model.parent.absolute())),
-            )
+    if "weights" in options and not target.option("weights"):
+        summary = "Keep the buffer, and hand over the data's bytes in `externalData`"
+        yield Setting("load", summary, target.with_option("weights", "bytes"))
+    if "config." in options and target.runtime != "onnxruntime-web":
+        yield Setting(
+            "config",
+            f"Keep the buffer, and name the data's folder in the config entry `{DATA_FOLDER}`",
+            target.with_option(f"config.{DATA_FOLDER}", str(case.model.parent.absolute())),
+        )
 
 
 def optimisation(target: Target, blame: OptimizerBlame | None) -> Iterator[Setting]:
@@ -93,7 +104,7 @@ def bundles(target: Target, cell: Cell) -> Iterator[Setting]:
 
 
 def providers(target: Target) -> Iterator[Setting]:
-    """WebGL is deprecated, so it is never offered."""
+    """WebGL is deprecated, and the others need hardware of their own, so few are offered."""
     kept = tuple(
         (name, value)
         for name, value in target.options
@@ -101,8 +112,9 @@ def providers(target: Target) -> Iterator[Setting]:
             name.startswith(("provider.", "adapter")) or (name == "bundle" and value not in ("main", "all"))
         )
     )
+    offered = {"cpu", "wasm", "webgpu", "cuda" if target.provider == "tensorrt" else ""}
     for provider in runtime_named(target.runtime).providers:
-        if provider not in (target.provider, "webgl"):
+        if provider != target.provider and provider in offered:
             on_cpu = provider in ("cpu", "wasm") and target.provider not in ("cpu", "wasm")
             yield Setting(
                 "provider",

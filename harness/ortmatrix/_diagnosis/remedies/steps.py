@@ -9,6 +9,7 @@ import onnx
 
 from ortmatrix._cases.model_file import load_model
 from ortmatrix._cases.walk import all_nodes, operator_name
+from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.rewrites.table import REWRITES
 from ortmatrix._records.facts import Facts
 from ortmatrix._records.results import Cell
@@ -28,21 +29,21 @@ class Step(NamedTuple):
 
 
 def culprit_operators(model: Path, culprits: Sequence[str]) -> frozenset[str]:
-    """Empty when none of the names is a node's, or an output's of a node."""
+    """The label of a node without a name ends in `(output NAME)`."""
     names = set(culprits)
+    outputs = {found[1] for label in names if (found := re.search(r"\(output (.*)\)$", label, re.DOTALL))}
     nodes = all_nodes(load_model(model)) if names else ()
-    return frozenset(operator_name(node) for node in nodes if not names.isdisjoint((node.name, *node.output)))
+    return frozenset(operator_name(n) for n in nodes if n.name in names or not outputs.isdisjoint(n.output))
 
 
 def propose(facts: Facts, cell: Cell, target: Target, guilty: frozenset[str]) -> list[Step]:
     """`facts` are those of the model that gave `cell`. With no `guilty` operators, any may be."""
     text = f"{cell.message}\n{cell.error}\n{cell.log}"
-    words = set(re.findall(r"\w+", cell.message)) if cell.status is not Status.MISMATCH else set()
-    named = {operator for operator in facts.operators if operator.rpartition(".")[2] in words}
+    words = set(re.findall(r"\w+", cell.message.lower())) if cell.status is not Status.MISMATCH else set()
+    named = {operator for operator in facts.operators if operator.rpartition(".")[2].lower() in words}
     suspects = guilty | named
     for_cause = [name for name, rewrite in REWRITES.items() if cell.cause in rewrite.causes]
-    # An error that has a known cause and names no operator is not about one.
-    anyone = not suspects and (cell.cause is None or cell.status is Status.MISMATCH)
+    anyone = not suspects and (cell.cause is None or catalogue()[cell.cause].scope == "node")
     for_operators = [
         name
         for name, rewrite in REWRITES.items()
@@ -74,7 +75,7 @@ def _with_arguments(
     if name == "lower-ir-version":
         told = re.search(r"max supported IR version: (\d+)", text)
         # Where the runtime names no limit, the oldest settles the question in one run.
-        yield Step(name, (("to", int(told[1]) if told else OLDEST_IR),))
+        yield Step(name, (("to", int(told[1]) if told else OLDEST_IR - (facts.ir_version == OLDEST_IR)),))
     elif name == "lower-opset":
         if told := re.search(r"support for domain (\S*) is till opset (\d+)", text):
             yield Step(name, (("to", int(told[2])), ("domain", "" if told[1] == "ai.onnx" else told[1])))

@@ -1,13 +1,17 @@
 """Rewrites of how a model is stamped and stored. Each returns what it did, or nothing if it did nothing."""
 
+import numpy as np
 import onnx
 from onnx import NodeProto, defs, helper
 
 from ortmatrix._cases.external_data import data_span
 from ortmatrix._cases.model_file import PROTOBUF_LIMIT
-from ortmatrix._cases.walk import all_nodes, all_tensors
+from ortmatrix._cases.walk import all_nodes, all_tensors, operator_name
 from ortmatrix._cases.weights import inline, is_external, read_external
-from ortmatrix._diagnosis.rewrites.edit import Edit, remove_where
+from ortmatrix._diagnosis.rewrites.edit import Edit, Site
+
+# Older Softmaxes flatten from their axis on, and an older GroupNormalization scales by group.
+_CHANGED_MEANING = {("Softmax", 13), ("LogSoftmax", 13), ("Hardmax", 13), ("GroupNormalization", 21)}
 
 
 def lower_ir_version(edit: Edit, to: int) -> str:
@@ -16,6 +20,11 @@ def lower_ir_version(edit: Edit, to: int) -> str:
         return ""
     if to < 8:
         edit.inline_functions()
+    if to < 4:  # every initializer had to be an input as well
+        graph = edit.model.graph
+        fed = {value.name for value in graph.input}
+        stored = [tensor for tensor in graph.initializer if tensor.name not in fed]
+        graph.input.extend(helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in stored)
     edit.model.ir_version = to
     return f"Lower the IR version from {before} to {to}"
 
@@ -32,9 +41,10 @@ def inline_external_data(edit: Edit) -> str:
 
 
 def lower_opset(edit: Edit, to: int, domain: str = "") -> str:
+    """Not `onnx.version_converter`: it lacks a way down for most operators, and gets Softmax wrong."""
     if (before := _stamp(edit.model, domain)) <= to:
         return ""
-    edit.inline_functions()  # the converter drops them
+    edit.inline_functions()  # each has opsets of its own
     for version in range(before, to, -1):
         _step_down(edit, domain, version)
     return f"Lower the {domain + ' ' if domain else ''}opset from {before} to {to}"
@@ -50,15 +60,8 @@ def _stamp(model: onnx.ModelProto, domain: str) -> int:
 
 def _step_down(edit: Edit, domain: str, version: int) -> None:
     nodes = [node for node in all_nodes(edit.model) if _domain(node.domain) == domain]
-    if reshaped := [node for node in nodes if _changed_form(node, domain, version)]:
-        if not domain:
-            try:
-                edit.model = onnx.version_converter.convert_version(edit.model, version - 1)
-                return
-            except (RuntimeError, onnx.version_converter.ConvertError):
-                pass  # it has no way down for many operators that only gained an optional attribute
-        for node in reshaped:
-            _use_older_form(node, domain, version)
+    if reshaped := {operator_name(node) for node in nodes if _changed_form(node, domain, version)}:
+        edit.change_nodes(reshaped, lambda site: _use_older_form(site, domain, version))
     for entry in edit.model.opset_import:
         if _domain(entry.domain) == domain:
             entry.version = version - 1
@@ -79,22 +82,49 @@ def _form(schema: defs.OpSchema) -> object:
     return [(port.name, port.option) for port in schema.inputs], defaults
 
 
-def _use_older_form(node: NodeProto, domain: str, version: int) -> None:
+def _use_older_form(site: Site, domain: str, version: int) -> bool:
+    """Raises ValueError when the node uses something that the older form lacks."""
+    node = site.node
     new, old = (defs.get_schema(node.op_type, stamp, domain) for stamp in (version, version - 1))
-    while node.input and not node.input[-1]:
-        del node.input[-1]
-    lacking = [port.name for port in new.inputs[old.max_input : len(node.input)]]
-    given = {entry.name: helper.get_attribute_value(entry) for entry in node.attribute}
+    lacking = []
     for name, declared in new.attributes.items():
         default = helper.get_attribute_value(declared.default_value)
-        if name not in old.attributes and given.get(name, default) != default:
+        if name in old.attributes:
+            if old.attributes[name].default_value != declared.default_value:
+                site.set(**{name: site.get(name, default)})
+        elif _does_nothing(site, name, default):
+            site.set(**{name: None})
+        else:
             lacking.append(name)
-        elif (
-            name in old.attributes
-            and name not in given
-            and old.attributes[name].default_value != declared.default_value
-        ):
-            lacking.append(f"default {name}")
+    for port, name in zip(new.inputs[old.max_input :], node.input[old.max_input :], strict=False):
+        value = site.constant(name) if port.name in old.attributes else None
+        if value is not None and value.size:  # an input that used to be an attribute, as `axes` did
+            site.set(**{port.name: value.tolist()})
+        elif name:
+            lacking.append(port.name)
+    if (node.op_type, version) == (
+        "Resize",
+        13,
+    ):  # `roi` and `scales` were required, if only as empty tensors
+        node.input[:] = [name or site.store([], np.float32) for name in node.input[:3]] + node.input[3:]
+    if (node.op_type, version) == ("GridSample", 20):
+        site.set(mode={b"linear": b"bilinear", b"cubic": b"bicubic"}.get(site.get("mode"), site.get("mode")))
+    if (node.op_type, version) in _CHANGED_MEANING and not _is_on_last_axis(site):
+        lacking.append("meaning")
     if lacking:
         raise ValueError(f"{node.op_type} has no such {' or '.join(lacking)} before opset {version}")
-    remove_where(node.attribute, lambda entry: entry.name not in old.attributes)
+    del node.input[old.max_input :]
+    return True
+
+
+def _does_nothing(site: Site, name: str, default: object) -> bool:
+    value = site.get(name, default)
+    if name == "num_outputs" and value is not None:  # older Splits divide evenly, or not at all
+        size = shape[site.get("axis", 0)] if (shape := site.shape(site.input(0))) else None
+        return size is None or size % value == 0
+    return bool(value == default or (name == "dilations" and set(value) == {1}))
+
+
+def _is_on_last_axis(site: Site) -> bool:
+    axis = site.get("axis")
+    return axis is not None and axis in (-1, len(site.shape(site.input(0)) or ()) - 1)

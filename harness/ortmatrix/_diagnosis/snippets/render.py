@@ -16,7 +16,14 @@ from ortmatrix._runtimes.web import bundle_script
 
 CDN = "https://cdn.jsdelivr.net/npm"
 WITHOUT_KEY = "optimization.disable_specified_optimizers"
-_PYTHON_PROVIDERS = {"coreml": "CoreML", "dml": "Dml", "openvino": "OpenVINO", "webgpu": "WebGpu"}
+# The others are in capitals.
+_PYTHON_PROVIDERS = {
+    name.lower(): name
+    for name in (
+        "ArmNN", "CoreML", "Dnnl", "MIGraphX", "Nnapi", "NvTensorRTRTX", "OpenVINO", "Rknpu", "Tensorrt",
+        "VitisAI", "WebGpu", "Xnnpack",
+    )
+} | {"directml": "Dml"}  # fmt: skip
 
 
 @dataclass(frozen=True)
@@ -47,6 +54,8 @@ def render(purpose: str, target: Target, model_name: str, facts: Facts, **more: 
         model=model_name,
         facts=facts,
         by_path=target.option("load", "path") == "path",
+        as_bytes=target.option("weights") == "bytes",
+        views=target.option("views") == "on",
         level=target.option("opt"),
         without=without,
         config=target.prefixed("config."),

@@ -1,0 +1,204 @@
+"""Remedies on real runtimes. Each is run again here by its own code, with no ortmatrix in between."""
+
+import asyncio
+import json
+import subprocess
+
+import numpy as np
+import onnx
+import pytest
+
+from ortmatrix._cases.folders import read_case_folder
+from ortmatrix._diagnosis.remedies.optimizer import blame_optimizer
+from ortmatrix._diagnosis.remedies.records import Remedies
+from ortmatrix._diagnosis.remedies.search import find_remedies
+from ortmatrix._diagnosis.snippets.standalone import write_standalone
+from ortmatrix._engine.cells import make_cell
+from ortmatrix._engine.examiner import Examiner
+from ortmatrix._engine.lab import Lab, worker_key
+from ortmatrix._engine.out_folder import write_case
+from ortmatrix._records.target import Target
+from ortmatrix._runtimes import pypi
+from ortmatrix._runtimes.table import runtime_named
+from ortmatrix._suites import writing
+from ortmatrix._suites.corpus import corpus_folder
+
+OLD = "onnxruntime@1.17.3:cpu"
+NATIVE = "onnxruntime@1.23.2:cpu"
+WEBGL = "onnxruntime-web@1.13.1:webgl,bundle=main,load=buffer"
+
+
+def corpus_case(name):
+    return read_case_folder(corpus_folder() / name, name)
+
+
+def own_case(folder, text, inputs, outputs):
+    writing.write_case(folder, onnx.parser.parse_model(text), [(inputs, outputs)], {})
+    return read_case_folder(folder, folder.name)
+
+
+@pytest.fixture
+def remedies(tmp_path, monkeypatch):
+    def find(case, spelled, releases=(), quick=None):
+        target = Target.parse(spelled)
+        # Only releases that the other tests install too.
+        listed = sorted({target.version, *releases})
+        monkeypatch.setattr(runtime_named(target.runtime), "releases", lambda refresh=False: listed)
+
+        async def search():
+            async with Lab() as lab:
+                examiner, found = Examiner(lab, case), Remedies()
+                await examiner.prepare()
+
+                async def cell_on(other):
+                    return await make_cell(examiner, other, await lab.observe(examiner.job(other)))
+
+                async def fails(other):
+                    return (await cell_on(other)).status.failed
+
+                cell = await cell_on(target)
+                assert cell.status.failed
+                await find_remedies(
+                    lab, examiner, target, cell, tmp_path / "out", found, culprits=(), say=lambda _: None,
+                    blame=await blame_optimizer(fails, target), quick=quick and Examiner(lab, quick),
+                )  # fmt: skip
+                return found
+
+        return asyncio.run(search())
+
+    return find
+
+
+def run_python(target, script):
+    python = pypi.python_in(runtime_named(target.runtime).install(worker_key(target)))
+    return subprocess.run(
+        [python, "-I", script],
+        cwd=script.parent,
+        capture_output=True,
+        encoding="utf-8",
+        timeout=120,
+        check=False,
+    )
+
+
+def run_standalone(case, spelled, folder):
+    folder.mkdir()
+    write_case(case, folder)
+    target = Target.parse(spelled)
+    return run_python(target, write_standalone(case, target, folder))
+
+
+def assert_they_work(found, case, tmp_path):
+    for number, remedy in enumerate(found.worked):
+        out = tmp_path / "out"
+        fixed = read_case_folder((out / remedy.model).parent, "fixed") if remedy.model else case
+        assert run_standalone(fixed, remedy.target, tmp_path / f"check-{number}").stdout.startswith("PASS")
+        assert (out / remedy.file).read_text(encoding="utf-8") == remedy.code
+        pasted = run_python(Target.parse(remedy.target), out / remedy.file)
+        assert pasted.returncode == 0, pasted.stderr
+
+
+def test_an_optimizer_fault_gets_its_name_the_level_and_releases_on_both_sides(remedies, tmp_path):
+    case = corpus_case("pad-maxpool-fusion")
+    found = remedies(case, "onnxruntime@1.20.1:cpu", ["1.17.3", "1.23.2", "1.32.0"])
+    assert [remedy.target for remedy in found.worked] == [
+        "onnxruntime@1.20.1:cpu,without=Pad_Fusion",
+        "onnxruntime@1.20.1:cpu,opt=disabled",
+        "onnxruntime@1.32.0:cpu",
+        OLD,
+    ]
+    assert any("cast-chain-shortened" in note for note in found.worked[-1].notes)
+    assert json.loads(found.model_dump_json(exclude_defaults=True))["worked"][0]["model"] is None
+    assert_they_work(found, case, tmp_path)
+
+
+def test_external_data_is_loaded_by_path_or_located_or_inlined(remedies, tmp_path):
+    case = corpus_case("external-data")
+    found = remedies(case, f"{NATIVE},load=buffer")
+    assert [remedy.kind for remedy in found.worked] == ["load", "config", "rewrite"]
+    assert_they_work(found, case, tmp_path)
+
+
+def test_each_rewrite_uncovers_the_next_fault(remedies, tmp_path):
+    case = own_case(
+        tmp_path / "case",
+        """<ir_version: 11, opset_import: ["": 22]>
+        g (int32[2] a, int32[2] b, float[2] x) => (int32[2] y, bool[2] z) <int32 zero = {0}> {
+            q = Div(a, b) none = Equal(b, zero) y = Where(none, zero, q)
+            i = Cast<to=6>(x) z = Cast<to=9>(i) }""",
+        {"a": np.int32([6, 7]), "b": np.int32([3, 0]), "x": np.float32([0.5, 2])},
+        {"y": np.int32([2, 0]), "z": np.array([False, True])},
+    )
+    before = case.model.read_bytes()
+    found = remedies(case, OLD)
+    assert [set(remedy.rewrites) for remedy in found.worked] == [
+        {"lower-ir-version", "lower-opset", "guard-divisors", "break-cast-chains"}
+    ]
+    assert {entry.status for entry in found.did_not_help} >= {"load_error", "crash", "mismatch"}
+    assert case.model.read_bytes() == before
+    assert_they_work(found, case, tmp_path)
+
+
+def test_a_setting_cures_what_a_rewrite_uncovers(remedies, tmp_path):
+    case = corpus_case("pad-maxpool-fusion")
+    model = onnx.load(case.model)
+    model.ir_version = 11
+    writing.write_case(tmp_path / "case", model, [(d.inputs, d.outputs) for d in case.data_sets], {})
+    (remedy,) = remedies(read_case_folder(tmp_path / "case", "case"), "onnxruntime@1.20.1:cpu").worked
+    assert (remedy.rewrites, remedy.target) == (["lower-ir-version"], "onnxruntime@1.20.1:cpu,opt=disabled")
+
+
+def test_what_cures_only_the_reproducer_is_not_listed(remedies):
+    whole, piece = corpus_case("layernorm-large-mean"), corpus_case("pad-maxpool-fusion")
+    found = remedies(whole, NATIVE, ["1.17.3"], quick=piece)
+    assert [remedy.rewrites for remedy in found.worked] == [["centre-layer-norm"]]
+    assert {(entry.kind, entry.on_reproducer) for entry in found.did_not_help} == {
+        ("level", False),
+        ("release", False),
+    }
+
+
+def test_an_earlier_remedy_under_diagnosis_is_not_replaced(remedies, tmp_path):
+    (first,) = remedies(corpus_case("ir-version-11"), "onnxruntime@1.20.1:cpu").worked
+    model = tmp_path / "out" / first.model
+    before = model.read_bytes()
+    (second,) = remedies(read_case_folder(model.parent, "again"), OLD).worked
+    assert second.model != first.model
+    assert model.read_bytes() == before
+
+
+def test_lowering_the_ir_version_does_not_help_a_bilstm_on_webgl(remedies):
+    found = remedies(corpus_case("bilstm-empty-input"), WEBGL)
+    assert [remedy.target for remedy in found.worked] == [WEBGL.replace("webgl", "wasm")]
+    failed = {entry.summary.partition(" from")[0]: entry.message for entry in found.did_not_help}
+    assert "irVersion" in failed["Lower the IR version"]
+    assert "cannot resolve operator 'LSTM'" in failed["Fill the empty optional inputs of 1 node"]
+
+
+def test_without_zipmap_the_columns_follow_the_labels(remedies, tmp_path):
+    case = own_case(
+        tmp_path / "case",
+        """<ir_version: 7, opset_import: ["": 13, "ai.onnx.ml": 1]>
+        g (float[1,2] x) => (seq(map(string, float)) y)
+        { y = ai.onnx.ml.ZipMap<classlabels_strings=["dog", "cat"]>(x) }""",
+        {"x": np.float32([[0.25, 0.75]])},
+        {"y": [{"cat": np.array(0.75, np.float32), "dog": np.array(0.25, np.float32)}]},
+    )
+    assert run_standalone(case, NATIVE, tmp_path / "native").stdout.startswith("PASS")
+    (remedy,) = remedies(case, "onnxruntime-web@1.31.1:wasm").worked
+    saved = read_case_folder((tmp_path / "out" / remedy.model).parent, "saved")
+    assert saved.data_sets[0].outputs["y"].tolist() == [[0.25, 0.75]]
+
+
+@pytest.mark.parametrize(
+    ("name", "target", "shown"),
+    [
+        ("pad-maxpool-fusion", NATIVE, "FAIL y: "),
+        ("ir-version-11", OLD, "Unsupported model IR version"),
+        ("external-data", f"{NATIVE},load=buffer", "model.onnx.data"),
+    ],
+)
+def test_a_standalone_script_shows_the_failure(name, target, shown, tmp_path):
+    ran = run_standalone(corpus_case(name), target, tmp_path / "case")
+    assert ran.returncode == 1
+    assert shown in ran.stdout + ran.stderr
