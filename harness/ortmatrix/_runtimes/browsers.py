@@ -43,8 +43,8 @@ class Chromium:
 
 
 class BrowserPool:
-    def __init__(self, playwright: Playwright, executable: Path | FaultError, scratch: Path) -> None:
-        self._playwright, self._executable, self._scratch = playwright, executable, scratch
+    def __init__(self, playwright: Playwright, executable: Path | FaultError, shared: Shared) -> None:
+        self._playwright, self._executable, self._shared = playwright, executable, shared
         self._idle: list[Chromium] = []
         self._open: list[Chromium] = []
         self._sandbox = not is_root()  # Chromium refuses to start as root with it
@@ -73,6 +73,8 @@ class BrowserPool:
         with contextlib.suppress(Exception):  # the driver may be gone as well
             await asyncio.wait_for(chromium.browser.close(), CLOSE_SECONDS)
         self._open.remove(chromium)
+        if chromium.process_id:
+            self._shared.watch_browser(chromium.process_id, running=False)
 
     async def close(self) -> None:
         await asyncio.gather(*map(self.discard, list(self._open)))
@@ -87,7 +89,7 @@ class BrowserPool:
             browser = await self._playwright.chromium.launch(
                 executable_path=self._executable,
                 args=[*_FLAGS, *_ADAPTER_FLAGS[adapter], marker],
-                env={**quiet_environment({"TMPDIR": str(self._scratch)})},
+                env={**quiet_environment({"TMPDIR": str(self._shared.scratch)})},
                 chromium_sandbox=sandbox,
                 # Playwright's own handling of signals would look like a crash.
                 handle_sigint=False,
@@ -101,6 +103,8 @@ class BrowserPool:
             return await self._launch(adapter)
         chromium = Chromium(browser, adapter, sandbox, _find_process(marker))
         self._open.append(chromium)
+        if chromium.process_id:
+            self._shared.watch_browser(chromium.process_id, running=True)
         return chromium
 
 
@@ -120,7 +124,7 @@ async def open_pool(shared: Shared) -> AsyncIterator[BrowserPool]:
     except FaultError as error:
         executable = error  # kept, so that each target does not try the download again
     playwright = await async_playwright().start()
-    pool = BrowserPool(playwright, executable, shared.scratch)
+    pool = BrowserPool(playwright, executable, shared)
     try:
         yield pool
     finally:

@@ -13,13 +13,13 @@ import subprocess
 import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Self
 
 from ortmatrix._records.errors import FaultError
 from ortmatrix._records.job import Job
 from ortmatrix._records.wire import LENGTHS, Frame
 from ortmatrix._runtimes.log import LINE_LIMIT
-from ortmatrix._runtimes.tools import quiet_environment
+from ortmatrix._runtimes.tools import OWN_GROUP, kill_tree, quiet_environment
 from ortmatrix._runtimes.worker import Worker, WorkerGoneError, job_frame
 
 END_OF_LOG = b"--ortmatrix-end-of-job--"
@@ -39,10 +39,6 @@ class ProcessWorker(Worker):
         cls, command: Sequence[str | Path], cwd: Path, env: Mapping[str, str] | None = None
     ) -> Self:
         """`cwd` must be an empty folder: a model loaded from a buffer looks for its data files there."""
-        # Its own group keeps the terminal's Ctrl-C from reaching it and looking like a crash.
-        own_group: dict[str, Any] = {"start_new_session": True}
-        if sys.platform == "win32":
-            own_group = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
         pipe = subprocess.PIPE
         try:
             process = await asyncio.create_subprocess_exec(
@@ -53,7 +49,7 @@ class ProcessWorker(Worker):
                 stdout=pipe,
                 stderr=pipe,
                 limit=2**22,
-                **own_group,
+                **OWN_GROUP,
             )
         except OSError as error:
             raise FaultError(f"Could not start {command[0]}: {error.strerror}.") from None
@@ -88,8 +84,6 @@ class ProcessWorker(Worker):
     async def stop(self, *, healthy: bool) -> None:
         with contextlib.suppress(ProcessLookupError, PermissionError):
             if sys.platform == "win32":
-                from ortmatrix._runtimes.tools import kill_tree
-
                 kill_tree(self._process.pid)  # a virtual environment's python.exe is only a launcher
             elif self._process.returncode is None:
                 os.killpg(self._process.pid, signal.SIGKILL)

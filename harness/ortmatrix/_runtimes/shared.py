@@ -3,11 +3,15 @@
 import asyncio
 import os
 import shutil
+import subprocess
+import sys
 import tempfile
 from collections.abc import Callable
-from contextlib import AbstractAsyncContextManager, AsyncExitStack
+from contextlib import AbstractAsyncContextManager, AsyncExitStack, suppress
 from pathlib import Path
 from typing import Any, TypeVar
+
+from ortmatrix._runtimes.tools import OWN_GROUP
 
 Service = TypeVar("Service")
 _SCRATCH_PREFIX = "ortmatrix-run-"
@@ -15,14 +19,23 @@ _SCRATCH_PREFIX = "ortmatrix-run-"
 
 class Shared:
     def __init__(self) -> None:
-        _sweep_scratch()
         self.scratch = Path(tempfile.mkdtemp(prefix=f"{_SCRATCH_PREFIX}{os.getpid()}-"))
+        janitor = [sys.executable, "-I", "-S", str(Path(__file__).with_name("janitor.py")), str(self.scratch)]
+        quiet = subprocess.DEVNULL
+        self._janitor = subprocess.Popen(
+            janitor, 0, stdin=subprocess.PIPE, stdout=quiet, stderr=quiet, **OWN_GROUP
+        )
         self._stack = AsyncExitStack()
         self._services: dict[object, Any] = {}
         self._starting = asyncio.Lock()
 
     def new_folder(self) -> Path:
         return Path(tempfile.mkdtemp(dir=self.scratch))
+
+    def watch_browser(self, process_id: int, *, running: bool) -> None:
+        assert self._janitor.stdin is not None
+        with suppress(OSError):
+            self._janitor.stdin.write(f"{'+' if running else '-'}{process_id}\n".encode())
 
     async def service(self, opener: Callable[["Shared"], AbstractAsyncContextManager[Service]]) -> Service:
         async with self._starting:
@@ -36,13 +49,5 @@ class Shared:
             await self._stack.aclose()
         finally:
             shutil.rmtree(self.scratch, ignore_errors=True)
-
-
-def _sweep_scratch() -> None:
-    """A run that was killed outright cannot remove its own folder, so the next one does."""
-    for folder in Path(tempfile.gettempdir()).glob(f"{_SCRATCH_PREFIX}*-*"):
-        import psutil
-
-        owner = folder.name.removeprefix(_SCRATCH_PREFIX).partition("-")[0]
-        if owner.isdigit() and not psutil.pid_exists(int(owner)):
-            shutil.rmtree(folder, ignore_errors=True)
+            with self._janitor:
+                self._janitor.kill()

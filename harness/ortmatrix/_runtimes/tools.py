@@ -4,12 +4,18 @@ import contextlib
 import os
 import shutil
 import subprocess
+import sys
 from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 from ortmatrix._records.errors import FaultError
 
 INSTALL_SECONDS = 1800
+# A process group of its own keeps Ctrl-C from reaching a child, where it would look like a crash.
+OWN_GROUP: dict[str, Any] = {"start_new_session": True}
+if sys.platform == "win32":
+    OWN_GROUP = {"creationflags": subprocess.CREATE_NEW_PROCESS_GROUP}
 _running: set[subprocess.Popen[str]] = set()
 
 
