@@ -104,7 +104,7 @@ async def _run(paths: Sequence[StrPath], options: Options) -> Result:
     if options.get("jobs", 1) < 1 or options.get("timeout", 1) <= 0 or options.get("seed", 0) < 0:
         raise UsageError("jobs and timeout must be above 0, and seed must not be negative.")
     targets = options.get("targets", ())
-    places = {name: Path(options[name]) for name in ("expect", "out", "config") if name in options}  # type: ignore[literal-required]
+    places = {name: Path(options[name]) for name in ("expect", "out", "config") if name in options}
     ask = Ask(
         paths=[os.fspath(path) for path in paths],
         targets=[targets] if isinstance(targets, str) else targets,

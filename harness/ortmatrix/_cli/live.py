@@ -7,12 +7,11 @@ from typing import Self
 from rich.console import Console, Group, RenderableType
 from rich.text import Text
 
-from ortmatrix._engine.progress import Progress
+from ortmatrix._engine.progress import FEW_CASES, Progress
 from ortmatrix._records.results import Cell
 from ortmatrix._report.terminal import verdict_line
 
 QUIET_SECONDS = 15
-FEW_CASES = 5
 
 
 def plain_console(*, stderr: bool = False) -> Console:

@@ -18,7 +18,6 @@ from ortmatrix._cases.walk import all_graphs, all_nodes, constants
 from ortmatrix._cases.weights import is_external, read_external
 from ortmatrix._records.values import Tensor
 
-RELATIVE_STEP = 1e-6
 CHUNK = 2**22
 _FLOATS = (
     onnx.TensorProto.FLOAT,
@@ -51,7 +50,7 @@ _READ_EXACTLY = frozenset(
 )
 
 
-def write_jittered(model: str, folder: str, seed: int) -> int:
+def write_jittered(model: str, folder: str, seed: int, step: float) -> int:
     """Writes `folder`/model.onnx with its data files, and returns how many tensors were moved."""
     source, destination = Path(model), Path(folder)
     proto = load_model(source)
@@ -67,7 +66,9 @@ def write_jittered(model: str, folder: str, seed: int) -> int:
         if _is_round(values):
             continue
         moved += 1
-        parts = (_jittered(values[start : start + CHUNK], random) for start in range(0, values.size, CHUNK))
+        parts = (
+            _jittered(values[start : start + CHUNK], step, random) for start in range(0, values.size, CHUNK)
+        )
         if is_external(tensor):
             location, offset, _ = data_span(tensor)
             with (destination / location).open("r+b") as file:
@@ -103,11 +104,11 @@ def _is_round(values: Tensor) -> bool:
         return all(((part == np.round(part)) | np.isnan(part)).all() for part in parts)
 
 
-def _jittered(values: Tensor, random: np.random.Generator) -> Tensor:
+def _jittered(values: Tensor, step: float, random: np.random.Generator) -> Tensor:
     """Each value moves by at least one unit in the last place, or float16 would not move at all."""
     noise = random.standard_normal(values.size, np.float32)
     limits = ml_dtypes.finfo(values.dtype)
-    step = np.copysign(np.maximum(np.abs(noise) * RELATIVE_STEP, 0.75 * float(limits.eps)), noise)
+    move = np.copysign(np.maximum(np.abs(noise) * step, 0.75 * float(limits.eps)), noise)
     with np.errstate(all="ignore"):
         wide = values.astype(np.float64)
-        return np.where(np.abs(wide) < float(limits.max) / 2, wide + wide * step, wide).astype(values.dtype)
+        return np.where(np.abs(wide) < float(limits.max) / 2, wide + wide * move, wide).astype(values.dtype)

@@ -16,7 +16,7 @@ from ortmatrix._engine.cells import make_cell
 from ortmatrix._engine.examiner import Examiner
 from ortmatrix._engine.lab import Lab, worker_key
 from ortmatrix._engine.plan import Slot, cost
-from ortmatrix._engine.progress import Progress
+from ortmatrix._engine.progress import FEW_CASES, Progress
 from ortmatrix._engine.supervisor import Supervisor
 from ortmatrix._records.job import Observation
 from ortmatrix._records.results import Cell
@@ -53,8 +53,8 @@ class Lanes:
             self._lab.install(batch[0].target)
         async with asyncio.TaskGroup() as group:
             for lane in range(min(jobs, len(batches))):
-                # With one model, the last lane takes the quickest first, so that verdicts start at once.
-                quick_first = lane == jobs - 1 and len(self._examiners) == 1
+                # With few models, the last lane takes the quickest first, so that verdicts start at once.
+                quick_first = lane == jobs - 1 and len(self._examiners) <= FEW_CASES
                 group.create_task(self._lane(f"lane {lane}", batches, quick_first=quick_first))
         # These may only have been starved of processor or memory, so they now run with nothing beside them.
         for slot in self._for_later:
@@ -129,6 +129,10 @@ def _needs_own_worker(attempt: Attempt) -> bool:
     if status is Status.CRASH or (
         seen.spoils_worker and (status is Status.FAULT or "device lost" in seen.log)
     ):
+        return True
+    # JSEP keeps a broken shader for later sessions, and only the first to use it is told what is wrong.
+    first_complaint = seen.log.partition("validation error")[2].partition("\n")[0]
+    if not seen.fresh and "due to a previous error" in first_complaint:
         return True
     # A shader that never ran leaves its buffer as it was, and an earlier cell may have left the answer there.
     return not seen.fresh and (status is Status.FAULT or (status.good and "validation error" in seen.log))

@@ -2,6 +2,8 @@
 
 from ortmatrix._records.results import Cell
 
+FEW_CASES = 5  # up to here, a user waits for each verdict
+
 
 class Progress:
     def planned(self, cells: int, cases: int) -> None:

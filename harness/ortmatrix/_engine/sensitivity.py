@@ -1,5 +1,6 @@
 """Measuring on the reference how random and how noisy a model is, and where its rows tie."""
 
+import re
 import shutil
 import time
 
@@ -25,6 +26,10 @@ RANDOM_OPERATORS = frozenset(
         "RandomUniformLike",
     }
 )
+STEP = 1e-6
+TIPPING_STEP = 2e-5
+SILENT = 1e-4  # a relative L2 that rounding in float32 alone stays below
+_ROUNDS_ACTIVATIONS = re.compile(r"Quantize(?!d)|QLinear|QGemm|QAttention")
 SEEDS = 8
 FEWEST_SEEDS = 4
 SEEDS_SECONDS = 90  # past this, a large model makes do with the fewest
@@ -51,6 +56,20 @@ async def measure_randomness(
 
 async def measure_noise(lab: Lab, case: Case, reference: Reference, known: dict[str, Sensitivity]) -> None:
     """Raises ChoreError when the weights cannot be moved."""
+    known = {data_set.name: known[data_set.name] for data_set in reference.data_sets}
+    await _jitter(lab, case, reference, known, STEP)
+    # A quantised model is silent until one rounding tips over, and then loud. A target may tip one that no
+    # seed did, so where none did, the weights are moved further to hear how loud that is.
+    silent = {
+        name: one for name, one in known.items() if all(noise.rel_l2 < SILENT for noise in one.noise.values())
+    }
+    if silent and any(map(_ROUNDS_ACTIVATIONS.search, case.facts.operators)):
+        await _jitter(lab, case, reference, silent, TIPPING_STEP)
+
+
+async def _jitter(
+    lab: Lab, case: Case, reference: Reference, known: dict[str, Sensitivity], step: float
+) -> None:
     feeds = [data_set.inputs for data_set in reference.data_sets]
     started = time.monotonic()
     for seed in range(SEEDS):
@@ -64,6 +83,7 @@ async def measure_noise(lab: Lab, case: Case, reference: Reference, known: dict[
                 model=str(case.model.absolute()),
                 folder=str(folder),
                 seed=seed,
+                step=step,
             )
             if not moved:
                 return
@@ -72,7 +92,7 @@ async def measure_noise(lab: Lab, case: Case, reference: Reference, known: dict[
             shutil.rmtree(folder, ignore_errors=True)
         for index, data_set in enumerate(reference.data_sets):
             sample, plain = seen.outcome(index), reference.seen.outcome(index)
-            if isinstance(sample, dict) and isinstance(plain, dict):
+            if isinstance(sample, dict) and isinstance(plain, dict) and data_set.name in known:
                 _include(known[data_set.name], sample, plain)
 
 

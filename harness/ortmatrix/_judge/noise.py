@@ -18,7 +18,11 @@ from ortmatrix._records.values import Tensor, is_float
 MARGIN = 3
 # One element varies more from sample to sample than the whole does.
 ELEMENT_MARGIN = 6
-LOUDNESS_FACTOR = 10
+# How many times louder or quieter than the reference an output may be when its values cannot be compared.
+LOUDNESS = 10
+CHAOTIC_LOUDNESS = 10_000
+# A length that is rounded from noisy values can hold still for every sample, and then move by a step.
+CHAOTIC_LENGTH = 0.1
 ENOUGH_FOR_LOUDNESS = 256
 
 
@@ -50,16 +54,21 @@ def excuse(report: OutputReport, actual: Tensor, expected: Tensor, noise: Noise)
         report.noise_rel_l2 = noise.rel_l2
     if actual.dtype != expected.dtype or actual.ndim != expected.ndim:
         return
-    spread = noise.length_spread or (0,) * expected.ndim
     change = _length_change(actual, expected)
+    spread = noise.length_spread or (0,) * expected.ndim
+    covered, drowned, figures = _weigh(*_overlap(actual, expected), noise)
     if any(change):
         report.message += f"; the model's own noise moves the length by up to {max(spread)}"
-    if any(moved > MARGIN * allowed for moved, allowed in zip(change, spread, strict=True)):
+    too_far = [
+        (m, size) for m, size, seen in zip(change, expected.shape, spread, strict=True) if m > MARGIN * seen
+    ]
+    if too_far and not (drowned and all(moved <= CHAOTIC_LENGTH * size for moved, size in too_far)):
         return
-    covered, drowned, figures = _weigh(*_overlap(actual, expected), noise)
-    if not covered or implausible(actual, expected):
-        report.message += f"; {figures}"
-    elif any(change):
+    # Chaos has no largest value: the next sample may be ten times further off than any before it.
+    loudness = CHAOTIC_LOUDNESS if noise.rel_l2 >= 1 else LOUDNESS
+    if (oddity := implausible(actual, expected, loudness)) or not (covered or drowned):
+        report.message += f"; {oddity if drowned else figures}"
+    elif any(change) and not too_far:
         report.status = Status.DRIFT
         report.message += "; its values cannot be compared" if drowned else f"; {figures}"
     elif drowned:
@@ -84,7 +93,7 @@ def _weigh(actual: Tensor, expected: Tensor, noise: Noise) -> tuple[bool, bool, 
     return covered, MARGIN * noise.rel_l2 >= 1, words
 
 
-def implausible(actual: Tensor, expected: Tensor) -> str:
+def implausible(actual: Tensor, expected: Tensor, loudness: float = LOUDNESS) -> str:
     """What no amount of noise or randomness explains, in words; empty when there is nothing."""
     if not (is_float(expected.dtype) and actual.size and expected.size):
         return ""
@@ -99,9 +108,7 @@ def implausible(actual: Tensor, expected: Tensor) -> str:
     if not got.any():
         return "it is all zeros"
     ratio = float(got.mean() / wanted.mean())
-    return (
-        "" if 1 / LOUDNESS_FACTOR < ratio < LOUDNESS_FACTOR else f"its values are {ratio:.2g} times as large"
-    )
+    return "" if 1 / loudness < ratio < loudness else f"its values are {ratio:.2g} times as large"
 
 
 def _length_change(actual: Tensor, expected: Tensor) -> list[int]:

@@ -25,7 +25,7 @@ class Ranking:
 
 @dataclass(frozen=True, slots=True)
 class Rows:
-    """One output that differs, with its tolerance."""
+    """One output, with its tolerance."""
 
     actual: Tensor
     expected: Tensor
@@ -33,11 +33,11 @@ class Rows:
     rtol: float
 
 
-def ties_explain(outputs: Sequence[Rows], ranking: Ranking) -> bool:
-    """Whether one reordering of tied rows, the same for every output, makes them all match."""
+def ties_explain(differing: Sequence[Rows], matching: Sequence[Rows], ranking: Ranking) -> bool:
+    """Whether one reordering of tied rows, the same for every output that has rows, makes them all match."""
     lists, length = ranking.scores.shape
-    arranged = [_by_row(output, lists, length) for output in outputs]
-    if any(output is None for output in arranged):
+    arranged = [_by_row(output, lists, length) for output in (*differing, *matching)]
+    if any(output is None for output in arranged[: len(differing)]):
         return False
     tables = [output for output in arranged if output is not None]
     for which, scores in enumerate(ranking.scores):

@@ -118,14 +118,16 @@ def _excuse_ties(compared: list[_Compared], rankings: list[Ranking]) -> None:
     for ranking in rankings:
         below = [one for one in compared if one.output in ranking.outputs]
         differing = [one for one in below if one.report.status is Status.MISMATCH]
-        rows = [
-            Rows(one.actual, one.expected, one.report.atol or 0, one.report.rtol or 0) for one in differing
-        ]
-        if differing and ties_explain(rows, ranking):
+        matching = [one for one in below if one.report.status is Status.PASS]
+        if differing and ties_explain(_rows(differing), _rows(matching), ranking):
             for one in differing:
                 kept = one.report.model_dump(include={"name", "actual", "expected", "total", "atol", "rtol"})
                 message = f"{one.report.name}: rows whose scores tie came in another order"
                 one.report = OutputReport(**kept, status=Status.PASS, message=message)
+
+
+def _rows(compared: list[_Compared]) -> list[Rows]:
+    return [Rows(one.actual, one.expected, one.report.atol or 0, one.report.rtol or 0) for one in compared]
 
 
 def _why_blank(case: Case, data_set: DataSet, compared: list[_Compared]) -> str:
