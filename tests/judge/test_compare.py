@@ -1,0 +1,95 @@
+import ml_dtypes
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+from hypothesis.extra.numpy import arrays
+
+from ortmatrix._judge.compare import compare_tensor, pair_tensors
+from ortmatrix._judge.metrics import add_metrics, draw
+from ortmatrix._records.case import Tolerance
+
+NAN, INF = np.nan, np.inf
+
+
+def compare(actual, expected, dtype=np.float32, tolerance=None):
+    return compare_tensor("y", np.array(actual, dtype), np.array(expected, dtype), tolerance or Tolerance())
+
+
+@pytest.mark.parametrize(
+    ("actual", "expected", "dtype", "status"),
+    [
+        (9e-5, 0, np.float32, "pass"),
+        (1.1e-4, 0, np.float32, "mismatch"),
+        (1000.9, 1000, np.float32, "pass"),
+        (1001.1, 1000, np.float32, "mismatch"),
+        (-1, 1, np.float32, "mismatch"),
+        ([NAN, INF, -INF], [NAN, INF, -INF], np.float32, "pass"),
+        (NAN, 1, np.float32, "mismatch"),
+        (1, NAN, np.float32, "mismatch"),
+        (NAN, INF, np.float32, "mismatch"),
+        (-INF, INF, np.float32, "mismatch"),
+        (3.4e38, INF, np.float32, "mismatch"),
+        (-1.7e308, 1.7e308, np.float64, "mismatch"),
+        (1.001, 1, np.float16, "pass"),
+        (1.1, 1, ml_dtypes.bfloat16, "mismatch"),
+        (2**62 + 1, 2**62, np.int64, "mismatch"),
+        (-(2**63), 2**63 - 1, np.int64, "mismatch"),
+        (2**64 - 1, 2**64 - 2, np.uint64, "mismatch"),
+        (-8, 7, ml_dtypes.int4, "mismatch"),
+        (True, False, bool, "mismatch"),
+        (["a", "B"], ["a", "b"], object, "mismatch"),
+        ([], [], np.float32, "pass"),
+    ],
+)
+def test_values(actual, expected, dtype, status):
+    assert compare(actual, expected, dtype).status == status
+
+
+def test_dtype_comes_before_shape_and_shapes_never_broadcast():
+    ones = np.ones((1, 3), np.float32)
+    assert "dtype float64" in compare_tensor("y", np.ones(3), ones, Tolerance()).message
+    assert compare_tensor("y", ones[0], ones, Tolerance()).message == "y has shape [3], expected [1, 3]"
+
+
+def test_a_mismatch_gives_the_count_and_the_worst_element():
+    report = compare([[1, 2.5], [7, 4]], [[1, 2], [3, 4]])
+    assert report.message == "y: 2 of 4 values wrong; worst at [1, 0]: 7.0, expected 3.0; atol 4.2 would pass"
+
+
+def test_only_a_tolerance_that_names_the_output_reaches_integers():
+    assert compare(5, 4, np.int32, Tolerance(atol=2)).status == "mismatch"
+    assert compare(5, 4, np.int32, Tolerance(atol=2, integers_too=True)).status == "pass"
+
+
+@given(arrays(np.float32, (2, 5), elements=st.floats(width=32)))
+def test_anything_equals_itself_and_the_tolerance_offered_passes(pair):
+    assert compare(pair[0], pair[0]).status == "pass"
+    report = compare(*pair)
+    if report.passing_atol is not None:
+        assert compare(*pair, tolerance=Tolerance(atol=report.passing_atol)).status == "pass"
+    add_metrics(report, *pair)
+    report.picture = draw("y", *pair)
+    assert sum(report.picture.histogram.values()) == 5
+    assert "null" not in report.model_dump_json(exclude_defaults=True)  # as NaN would be written
+
+
+def test_structure():
+    one = np.ones(1)
+    assert pair_tensors("y", [one], [one, one]) == "y is a sequence of 1, expected a sequence of 2"
+    assert "keys" in pair_tensors("y", {1: one}, {2: one})
+    assert "empty optional" in pair_tensors("y", None, one)
+    assert [name for name, *_ in pair_tensors("y", [{"a": one}], [{"a": one}])] == ["y[0]['a']"]
+
+
+def test_metrics_that_users_think_in():
+    logits = np.array([[9, 8, 7, 6, 5, 0], [9, 8, 7, 6, 5, 0]], np.float32)
+    swapped = np.array([logits[0], logits[1, ::-1]])
+    report = compare_tensor("logits", swapped, logits, Tolerance())
+    add_metrics(report, swapped, logits)
+    assert (report.top1, report.top5) == (0.5, 0.9)
+    wave = np.sin(np.arange(8000, dtype=np.float32))[None]
+    report = compare_tensor("out", wave * 1.01, wave, Tolerance())
+    add_metrics(report, wave * 1.01, wave)
+    assert (report.snr_db, report.cosine) == pytest.approx((40, 1), abs=0.01)
+    assert draw("out", wave[:, :4000], wave).actual_wave

@@ -1,0 +1,184 @@
+"""Interrupts, kills, hangs, a lost network and an unwritable folder, on real processes."""
+
+import json
+import os
+import signal
+import socket
+import subprocess
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import psutil
+import pytest
+
+from making import (
+    COMMAND,
+    LOOPS_FOREVER,
+    NATIVE,
+    OLD_NATIVE,
+    WASM,
+    X,
+    case_folder,
+    model,
+    ortmatrix,
+    relu_case,
+    save,
+)
+from ortmatrix._cases.value_files import write_value
+from ortmatrix._engine.reuse import JOURNAL_FILE
+from ortmatrix._records.facts import Port
+
+PATIENCE = 120
+
+
+def wait_for(condition):
+    deadline = time.monotonic() + PATIENCE
+    while not (found := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.02)
+    return found
+
+
+def start(cwd, *words):
+    return psutil.Popen(
+        [*COMMAND, "run", "cases", *words], cwd=cwd, stdout=subprocess.DEVNULL, start_new_session=True
+    )
+
+
+def finished_cells(cwd):
+    journal = cwd / "reports" / "latest" / JOURNAL_FILE
+    return journal.read_bytes().count(b"\n") if journal.is_file() else 0
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda sent: sent.name)
+def test_an_interrupted_run_keeps_its_cells_leaves_nothing_and_resumes(tmp_path, sent):
+    relu_case(tmp_path / "cases" / "a")
+    case_folder(tmp_path / "cases" / "b", model(LOOPS_FOREVER), ({"x": X}, {"y": X}))
+    with start(tmp_path, "-t", NATIVE, "-t", WASM, "--jobs", "2") as run:
+        wait_for(lambda: finished_cells(tmp_path) == 2)
+        children = run.children(recursive=True)
+        # A terminal sends Ctrl-C to the whole group.
+        (os.killpg if sent is signal.SIGINT else os.kill)(run.pid, sent)
+        assert run.wait(PATIENCE) == (-sent if sent is signal.SIGKILL else 130)
+    wait_for(lambda: all(map(is_gone, children)))
+    if sent is not signal.SIGKILL:
+        written = json.loads((tmp_path / "reports/latest/results.json").read_bytes())
+        assert (written["complete"], len(written["cells"])) == (False, 2)
+    wait_for(lambda: not list(Path(tempfile.gettempdir()).glob(f"ortmatrix-run-{run.pid}-*")))
+    relu_case(tmp_path / "cases" / "b")
+    resumed = ortmatrix(tmp_path, "run", "cases", "--reuse", "reports/latest", targets=[NATIVE, WASM])
+    assert resumed.status == 0
+    assert {(case, cell.get("reused", False)) for (case, _), cell in resumed.cells.items()} == {
+        ("a", True),
+        ("b", False),
+    }
+
+
+@pytest.mark.parametrize(
+    ("target", "mark"), [(NATIVE, "python_worker"), (WASM, "--type=renderer"), (WASM, "--ortmatrix-browser")]
+)
+def test_a_worker_killed_from_outside_costs_no_result(tmp_path, target, mark):
+    slow = model(LOOPS_FOREVER.replace('("", go', "(turns, go"), turns=np.int64(100_000))
+    for name in "abcd":
+        case_folder(tmp_path / "cases" / name, slow, ({"x": X}, {"y": X}))
+    with start(tmp_path, "-t", target) as run:
+        wait_for(lambda: finished_cells(tmp_path))
+        victims = [child for child in run.children(recursive=True) if mark in " ".join(child.cmdline())]
+        for victim in victims:
+            victim.kill()
+        assert victims
+        assert finished_cells(tmp_path) < 4
+        assert run.wait(PATIENCE) == 0
+
+
+def test_a_model_that_hangs_or_asks_for_100_gb_costs_its_own_cell(tmp_path):
+    greedy = model(
+        """(float[1,4] x, int64[1] size) => (float y) {
+            all = ConstantOfShape <value = float[1] {1}> (size)
+            y = ReduceSum <keepdims = 0> (all)
+        }"""
+    )
+    case_folder(
+        tmp_path / "cases" / "a",
+        greedy,
+        ({"x": X, "size": np.array([25 * 10**9])}, {"y": np.float32(25e9)[...]}),
+    )
+    case_folder(tmp_path / "cases" / "b", model(LOOPS_FOREVER), ({"x": X}, {"y": X}))
+    relu_case(tmp_path / "cases" / "c")
+    statuses = ortmatrix(tmp_path, "run", "cases", "--timeout", "3", targets=[NATIVE, WASM]).statuses
+    for target in (NATIVE, WASM):
+        assert statuses["a", target] in ("run_error", "crash", "timeout")
+        assert (statuses["b", target], statuses["c", target]) == ("timeout", "pass")
+
+
+def test_reuse_takes_only_what_is_unchanged(tmp_path):
+    made = model("(float[1,4] x) => (float[1,64] y) { y = MatMul (x, w) }", w=np.zeros((4, 64), np.float32))
+    for name in ("same", "data", "inputs"):
+        case_folder(tmp_path / "cases" / name, made, ({"x": X}, {"y": np.zeros((1, 64), np.float32)}))
+    save(tmp_path / "cases/data/model.onnx", made, save_as_external_data=True, location="w", size_threshold=0)
+
+    def reused(*words, target=NATIVE):
+        cells = ortmatrix(tmp_path, "run", "cases", "--reuse", "first", *words, targets=[target]).cells
+        return {case for (case, _), cell in cells.items() if cell.get("reused")}
+
+    ortmatrix(tmp_path, "run", "cases", "--out", "first", targets=[NATIVE])
+    assert reused() == {"same", "data", "inputs"}
+    assert reused("--atol", "1") == reused(target=OLD_NATIVE) == set()
+    (tmp_path / "cases/data/w").write_bytes(b"\1" * 1024)
+    write_value(tmp_path / "cases/inputs/test_data_set_0/input_0.pb", -X, Port("x"))
+    assert reused() == {"same"}
+
+
+def test_with_no_network_cached_targets_run_and_the_others_say_why(tmp_path):
+    relu_case(tmp_path / "cases")
+    ortmatrix(tmp_path, "setup", targets=[NATIVE, WASM])
+    with socket.socket() as unheard:  # bound, and never listening: every connection is refused
+        unheard.bind(("127.0.0.1", 0))
+        nowhere = f"http://127.0.0.1:{unheard.getsockname()[1]}/"
+        offline = {"UV_DEFAULT_INDEX": nowhere, "UV_HTTP_RETRIES": "0", "npm_config_registry": nowhere}
+        missing = ["onnxruntime@1.16.1:cpu", "onnxruntime-web@1.16.1:wasm"]
+        ran = ortmatrix(tmp_path, "run", "cases", targets=[NATIVE, WASM, *missing], env=offline)
+    assert ran.status == 3
+    assert (ran.statuses["cases", NATIVE], ran.statuses["cases", WASM]) == ("pass", "pass")
+    for target in missing:
+        assert ran.statuses["cases", target] == "fault"
+        assert "network" in ran.cells["cases", target]["message"]
+
+
+def test_two_runs_share_an_empty_cache_and_a_damaged_install_mends(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTMATRIX_CACHE", str(tmp_path / "cache"))
+    relu_case(tmp_path / "cases")
+    with (
+        start(tmp_path, "-t", NATIVE, "--out", "a") as one,
+        start(tmp_path, "-t", NATIVE, "--out", "b") as other,
+    ):
+        assert (one.wait(PATIENCE), other.wait(PATIENCE)) == (0, 0)
+    next((tmp_path / "cache").rglob("onnxruntime_pybind11_state*")).write_bytes(b"damaged")
+    assert ortmatrix(tmp_path, "run", "cases", targets=[NATIVE]).status == 0
+    assert "python/onnxruntime-1.32.0" in ortmatrix(tmp_path, "cache", "--prune").out
+    assert "removed" in ortmatrix(tmp_path, "cache", "--prune", "--days", "0").out
+    assert "onnxruntime" not in ortmatrix(tmp_path, "cache").out
+
+
+def test_files_in_out_that_are_not_ours_stay(tmp_path):
+    save(tmp_path / "m.onnx", model("(float[1,4] x) => (float[1,4] y) { y = Relu (x) }"))
+    theirs = [tmp_path / name for name in ("out/cases/m/model.onnx", "site/index.html", "file")]
+    for path in theirs:
+        path.parent.mkdir(parents=True, exist_ok=True)
+        path.write_text("mine")
+    ran = [
+        ortmatrix(tmp_path, "run", "m.onnx", "--out", out, targets=[NATIVE])
+        for out in ("out", "site", "file/x")
+    ]
+    assert [one.status for one in ran] == [0, 2, 2]
+    assert "Cannot write" in ran[2].err
+    assert [path.read_text() for path in theirs] == ["mine"] * 3
