@@ -14,6 +14,8 @@ PROJECT = nox.project.load_toml("pyproject.toml")
 NATIVE_RELEASES = ["1.17.3", "1.20.1", "1.23.2", "1.32.0"]
 WEB_RELEASES = ["1.13.1", "1.20.1", "1.23.2", "1.31.1"]
 WORKFLOWS = [".github/workflows/ci.yml", ".github/workflows/nightly.yml", "examples/check-models.yml"]
+GO_WORKER = "harness/ortmatrix/_runtimes/go/worker"
+JSI_HOST = "harness/ortmatrix/_runtimes/react_native/host.cpp"
 ACTIONLINT = "github.com/rhysd/actionlint/cmd/actionlint@v1.7.12"
 
 
@@ -51,6 +53,15 @@ def web(session: nox.Session, release: str) -> None:
 
 
 @nox.session
+def bindings(session: nox.Session) -> None:
+    """Run the corpus on Go, Node, React Native, OpenVINO and native WebGPU, with their toolchains."""
+    install(session)
+    # A target whose toolchain cannot be had is reported by the run, and the others still run.
+    session.run("ortmatrix", "setup", "--preset", "bindings", success_codes=[0, 3])
+    session.run("ortmatrix", "run", "--preset", "bindings", "--out", "reports/bindings", *session.posargs)
+
+
+@nox.session
 def nightly(session: nox.Session) -> None:
     """Rehearse the nightly workflow, with a local history. Arguments after -- go to its plan."""
     install(session)
@@ -85,3 +96,7 @@ def lint(session: nox.Session) -> None:
     session.run("npm", "run", "--silent", "lint", external=True)
     session.run("zizmor", "--offline", "--quiet", *WORKFLOWS)
     session.run("go", "run", ACTIONLINT, *WORKFLOWS, external=True)
+    session.run("clang-format", "--dry-run", "--Werror", JSI_HOST)
+    if differences := session.run("gofmt", "-d", GO_WORKER, external=True, silent=True):
+        session.error(differences)
+    session.run("go", "vet", "-C", GO_WORKER, "-trimpath", ".", external=True)

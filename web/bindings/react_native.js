@@ -1,6 +1,6 @@
 // The worker for onnxruntime-react-native, bundled with it. host.cpp calls onFrame and onUncaught.
 
-import { InferenceSession, Tensor } from "onnxruntime-react-native";
+import { env, InferenceSession, Tensor } from "onnxruntime-react-native";
 import { runJob } from "../runner/core.js";
 import { buildFrame, parseFrame } from "../runner/wire.js";
 
@@ -20,9 +20,28 @@ function watched(call) {
   });
 }
 
+// Some calls go wrong in silence. The catalogue of causes knows them by these lines in the log.
+function note(happened, words) {
+  if (happened) native.log(`onnxruntime-react-native ${env.versions["react-native"]} ${words}.`);
+}
+
+async function run(session, feeds) {
+  const isView = ({ data }) => data.byteOffset > 0;
+  const isBlank = ({ type, data }) => type === "string" && data.length > 0 && !data.some(Boolean);
+  note(Object.values(feeds).some(isView), "was given an input that is a view into a larger buffer");
+  const outputs = await watched(session.run(feeds, RUN_STRINGS));
+  note(Object.values(outputs).some(isBlank), "returned only empty strings for an output");
+  return outputs;
+}
+
 async function create(model, options) {
+  const isBuffer = typeof model !== "string";
+  const level = options.graphOptimizationLevel;
+  note(model.byteOffset > 0, "was given a model that is a view into a larger buffer");
+  note(isBuffer && options.externalData, "was given a buffer with externalData");
+  note(isBuffer && level !== "all", `was given a buffer with graphOptimizationLevel ${level}`);
   const session = await watched(InferenceSession.create(model, { ...SESSION_STRINGS, ...options }));
-  return { run: (feeds) => watched(session.run(feeds, RUN_STRINGS)), release: () => session.release() };
+  return { run: (feeds) => run(session, feeds), release: () => session.release() };
 }
 
 const host = {

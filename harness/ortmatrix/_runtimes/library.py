@@ -29,5 +29,5 @@ def installed(release: str) -> Path:
             for file in environment.glob(f"{packages}/onnxruntime/capi/{name}"):
                 return file
     raise UnavailableError(
-        f"The wheel of onnxruntime {release} for this machine holds no shared library. Name another with ort=."
+        f"The wheel of onnxruntime {release} holds no shared library here. Name another with ort=."
     )

@@ -35,7 +35,7 @@ def unpack(package: str, version: str, folder: Path, keep: Callable[[str], bool]
 
 
 def install(packages: Sequence[str | Path], folder: Path) -> None:
-    """Puts them and their dependencies into `folder`/node_modules. No script runs, and no peer comes along."""
+    """Puts them and their dependencies into `folder`/node_modules. No script runs, and no peer is added."""
     (folder / "package.json").write_text("{}", encoding="utf-8")
     options = ["--ignore-scripts", "--legacy-peer-deps", "--include=optional", "--no-audit", "--no-fund"]
     command = [find_npm(), "install", "--loglevel=error", *options, *packages]

@@ -5,6 +5,8 @@ that is the fault of a user's model, so all of it is `unavailable`.
 """
 
 import asyncio
+import re
+import textwrap
 from collections import deque
 from pathlib import Path
 
@@ -16,7 +18,8 @@ from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.worker import Worker, WorkerGoneError
 
 PROBE_SECONDS = 120
-SAID_LIMIT = 600
+SAID_LIMIT = 700
+_LOG_PREFIX = re.compile(r"^[\d\-:. ]+\[[WEF]:[^\]]*\]", re.MULTILINE)
 # A convolution with constant weights is the one thing that every accelerator takes.
 _MODEL = """<ir_version: 7, opset_import: ["": 13]>
 probe (float[1,1,4,4] x) => (float[1,1,3,3] y) <float[1,1,2,2] w = {1, 2, 3, 4}> {
@@ -38,12 +41,12 @@ class _ProbedWorker(Worker):
     def __init__(self, worker: Worker, target: Target, model: Path) -> None:
         self._worker, self._target, self._model = worker, target, model
         self.log, self.details = worker.log, worker.details
-        self._proven: list[dict[str, str]] = []  # provider options, which may name another device
+        self._outcomes: dict[Target, Frame | None] = {}  # provider options may name another device
         self._answers: deque[Frame] = deque()
 
     async def submit(self, job: Job) -> None:
         if failure := await self._probe(job.target):
-            self._answers += [failure, Frame({"event": "done", "spoils": True})]
+            self._answers += [failure, Frame({"event": "done"})]
         else:
             await self._worker.submit(job)
 
@@ -64,32 +67,34 @@ class _ProbedWorker(Worker):
 
     async def _probe(self, target: Target) -> Frame | None:
         """The event that says why the provider does not start, if it does not."""
-        options = target.prefixed("provider.")
-        if options in self._proven:
-            return None
         kept = tuple(option for option in target.options if option[0].startswith("provider."))
         bare = Target(target.runtime, target.version, target.provider, kept)
+        if bare not in self._outcomes:
+            self._outcomes[bare] = await self._load_model(bare)
+            self.log.reset()
+        return self._outcomes[bare]
+
+    async def _load_model(self, target: Target) -> Frame | None:
         try:
             async with asyncio.timeout(PROBE_SECONDS):
-                await self._worker.submit(Job(bare, self._model, Facts(nodes=1), (), PROBE_SECONDS))
+                await self._worker.submit(Job(target, self._model, Facts(nodes=1), (), PROBE_SECONDS))
                 outcome = await self._worker.receive()
                 await self._worker.receive()  # `done`, after which the log is complete
         except TimeoutError:
-            return self._unavailable(f"It gave no answer in {PROBE_SECONDS} s.")
+            return self._unavailable(f"It gave no answer in {PROBE_SECONDS} s.", spoils=True)
         except WorkerGoneError as error:
-            return self._unavailable(f"{error}.")
+            return self._unavailable(f"{error}.", spoils=True)
         if outcome.header["event"] == "fault":
-            return outcome
+            return Frame({**outcome.header, "spoils": True})
         if outcome.header["event"] != "loaded":
             return self._unavailable(outcome.header["text"])
         placement = self.log.placement(target.provider)
         if placement and not placement[target.provider]:
             return self._unavailable("onnxruntime gave way to the CPU.")
-        self._proven.append(options)
-        self.log.reset()
         return None
 
-    def _unavailable(self, how: str) -> Frame:
-        said = [" ".join(text.split())[-SAID_LIMIT:] for text in (how, self.log.text())]
+    def _unavailable(self, how: str, *, spoils: bool = False) -> Frame:
+        logged = _LOG_PREFIX.sub("", self.log.text())
+        said = [textwrap.shorten(text, SAID_LIMIT, placeholder=" ...") for text in (how, logged)]
         text = f"The {self._target.provider} provider does not start on this machine. {' '.join(said)}"
-        return Frame({"event": "unavailable", "text": text.strip()})
+        return Frame({"event": "unavailable", "text": text.strip(), "spoils": spoils})

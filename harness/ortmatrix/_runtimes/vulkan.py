@@ -1,4 +1,4 @@
-"""The adapter for WebGPU outside a browser. The software one is the SwiftShader driver that Chromium ships."""
+"""The adapter for WebGPU outside a browser. The software one is Chromium's SwiftShader driver."""
 
 import ctypes.util
 import sys

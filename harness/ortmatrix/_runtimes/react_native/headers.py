@@ -1,4 +1,4 @@
-"""onnxruntime's C++ headers, which neither its wheels nor its npm packages hold. conda-forge's package does."""
+"""onnxruntime's C++ headers, from conda-forge: neither its wheels nor its npm packages hold them."""
 
 import hashlib
 import os

@@ -109,14 +109,15 @@ void offerNative(jsi::Runtime& js, std::shared_ptr<Queue> queue) {
     auto call = [body](jsi::Runtime&, const jsi::Value&, const jsi::Value* arguments, size_t count) {
       return count ? body(arguments[0]) : body(jsi::Value::undefined());
     };
-    native.setProperty(js, name,
-                       jsi::Function::createFromHostFunction(js, jsi::PropNameID::forAscii(js, name), 1, call));
+    native.setProperty(
+        js, name, jsi::Function::createFromHostFunction(js, jsi::PropNameID::forAscii(js, name), 1, call));
   };
   offer("install", [&js, queue](const auto&) { return onnxruntimejsi::install(js, queue) != nullptr; });
   offer("readFile", [&js](const auto& path) { return readFile(js, path.asString(js).utf8(js)); });
   offer("toUtf8", [&js](const auto& text) { return toBuffer(js, text.asString(js).utf8(js)); });
-  offer("fromUtf8",
-        [&js](const auto& bytes) { return jsi::String::createFromUtf8(js, std::string(toBytes(js, bytes))); });
+  offer("fromUtf8", [&js](const auto& bytes) {
+    return jsi::String::createFromUtf8(js, std::string(toBytes(js, bytes)));
+  });
   offer("writeFrame", [&js](const auto& bytes) {
     writeFrame(toBytes(js, bytes));
     return jsi::Value::undefined();
@@ -126,7 +127,8 @@ void offerNative(jsi::Runtime& js, std::shared_ptr<Queue> queue) {
     return jsi::Value::undefined();
   });
   offer("now", [](const auto&) {
-    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch()).count();
+    return std::chrono::duration<double, std::milli>(std::chrono::steady_clock::now().time_since_epoch())
+        .count();
   });
   js.global().setProperty(js, "native", native);
 }
