@@ -39,6 +39,8 @@ def cause(target, facts, error="", status=None, rel_l2=0.5, **others):
         (NATIVE, model(), "The process died of SIGFPE", None),
         (NATIVE, model("pad-before-maxpool"), "Something new", None),
         (NATIVE, model(), "Some nodes were not assigned to the preferred execution providers", None),
+        (JSEP, model(), "Error: unsupported data type: 16", "type-not-in-binding"),
+        (JSEP, model(), 'Kernel "[ReduceL1] " failed. Error: Unsupported data type: 1', None),
         (OLD_WASM, model(ir_version=11), "7710856", None),
         (OLD_WASM, model(), "Error: Can't create a session", None),
     ],
