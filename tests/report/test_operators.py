@@ -1,7 +1,8 @@
 import pytest
 
+from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._records.results import CaseInfo
-from ortmatrix._report.operators import operator_table, standings_of
+from ortmatrix._report.operators import LACKING, NEWER_THAN_RELEASE, operator_table, standings_of
 from report.sample_runs import GPU, NATIVE, ON_CPU, cell, mixed_run, run_of
 
 TAGS = {"operator": "Add", "opset": "14", "dtype": "int8"}
@@ -39,6 +40,10 @@ def test_only_a_test_that_ran_wholly_on_the_gpu_counts_for_it():
     cells = [cell("a", GPU, placement=placement) for placement in placements]
     cells += [cell("a", NATIVE, placement={"cpu": 1}), cell("b", NATIVE)]
     assert standings_of(cells) == ["works", "cpu", "cpu", "cpu", "works", "works"]
+
+
+def test_the_causes_that_it_sorts_by_exist():
+    assert catalogue().keys() >= LACKING | NEWER_THAN_RELEASE
 
 
 def test_other_runs_have_no_table():

@@ -18,6 +18,12 @@ export function aboutView() {
     ["System", machine && `${machine.system} ${machine.architecture}, Python ${machine.python}`],
     ["Processor", machine && `${machine.processor}, ${counted(machine.cores, "core")}`],
     ["Features", machine?.features.join(" ")],
+    [
+      "Other shards",
+      run.hosts
+        ?.slice(1)
+        .map((host) => el("div", [host.machine?.processor, host.browser].filter(Boolean).join(", "))),
+    ],
     ["Memory", machine && `${machine.memory_gb} GB`],
   ]);
   const statuses = Object.entries(STATUSES).map(([status, { meaning }]) => [

@@ -112,6 +112,7 @@ function targetSection(cell, _, target) {
         name.charAt(0).toUpperCase() + name.slice(1),
         value,
       ]),
+      ["Processor", run.hosts?.[cell.host ?? 0]?.machine?.processor],
       ["Load time", duration(cell.load_ms)],
       ["Run time", duration(cell.run_ms)],
       ["Reused", cell.reused && "This result comes from an earlier run."],

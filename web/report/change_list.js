@@ -4,8 +4,7 @@ import { counted } from "./format.js";
 import { lookOf, STATUSES, sign } from "./status.js";
 
 const CHANGES_AT_ONCE = 20;
-// Long lists that seldom hold news.
-const FOLDED_KINDS = ["added", "removed", "shift"];
+const MOST_UNFOLDED = 8; // of changes that need no action, which must not bury the next group or run
 
 export function comparisonFacts({ baseline, compared, environment, remarks }) {
   return el(
@@ -20,7 +19,7 @@ export function comparisonFacts({ baseline, compared, environment, remarks }) {
 export function changeGroup(group, entries, opener, ...footer) {
   return el(
     `details.change-group.${group.tone}`,
-    { open: FOLDED_KINDS.includes(group.kind) ? undefined : "" },
+    { open: group.tone === "good" && (group.shown ?? group.total) > MOST_UNFOLDED ? undefined : "" },
     el("summary", group.title),
     growingList("ul.changes", entries, CHANGES_AT_ONCE, (entry) => changeRow(entry, group, opener)),
     footer,

@@ -18,7 +18,7 @@ export function changesView(state) {
     const entries = isFiltered(state) ? group.entries.filter(isShown) : group.entries;
     const share = entries.length < group.total ? `${whole(entries.length)} of ` : "";
     return entries.length
-      ? [changeGroup({ ...group, title: share + group.title }, entries, changeOpener)]
+      ? [changeGroup({ ...group, title: share + group.title, shown: entries.length }, entries, changeOpener)]
       : [];
   });
   const nothing = !changes.baseline

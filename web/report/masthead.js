@@ -33,6 +33,8 @@ export function masthead() {
       verdictText(run.extra.changes?.verdict ?? sole?.verdict ?? run.digest.verdict),
     ),
     el("p.muted", context.filter(Boolean).join(" · ")),
+    // "Nothing changed" must not be read as "nothing fails".
+    run.extra.changes && !run.extra.site && el("p.muted", `This run by itself: ${run.digest.verdict.text}.`),
     run.not_run &&
       el("p.muted", `Not run: ${run.not_run.map((entry) => entry.replace(/\.$/, "")).join("; ")}.`),
     found.length > 0 &&

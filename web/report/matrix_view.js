@@ -21,7 +21,8 @@ const TOTALS = {
 export function matrixView(state) {
   const matches = cellTest(state);
   const columns = [...run.targets.values()].filter(
-    (target) => !target.pathTwin && isOfRuntime(target, state.runtime),
+    (target) =>
+      !target.pathTwin && isOfRuntime(target, state.runtime) && (!state.on || state.on === target.target),
   );
   const all = [...run.cases.values()];
   const cases = isFiltered(state) ? all.filter((info) => [...info.cells.values()].some(matches)) : all;

@@ -14,6 +14,7 @@ export function operatorsView(state) {
   const rows = operatorRows(table.rows, state);
   if (rows.length === 0 || families.length === 0)
     return el("p.empty", { role: "status" }, "No operator matches these filters.");
+  const variants = grouped(table.rows, ([operator]) => operator);
   const headings = families.map(({ targets }) =>
     el(
       "th",
@@ -30,7 +31,7 @@ export function operatorsView(state) {
     el(
       "tbody",
       !isFiltered({ ...state, runtime: "" }) && totalsRow(families),
-      rows.map((row) => operatorRow(row, families)),
+      rows.map((row) => operatorRow(row, families, variants.get(row[0]))),
     ),
   );
   const legend = Object.entries(STANDINGS).map(([standing, { words }]) =>
@@ -41,7 +42,8 @@ export function operatorsView(state) {
     el("div.operator-frame", { tabindex: 0, role: "region", "aria-label": "Operator table" }, grid),
     el(
       "p.footnote",
-      "A figure counts ONNX's node tests. An operator's name opens its opsets and types. ",
+      "A figure counts ONNX's node tests, and says nothing of an operator's other opsets. ",
+      "An operator's name opens its opsets and types. ",
       "Tests of a function's expanded body count only under All tests. ",
       "“Since” and “broken in” speak of the releases that were run, not of those between them.",
     ),
@@ -84,10 +86,15 @@ function totalsRow(families) {
   );
 }
 
-function operatorRow([operator, opset, dtype, spansOf], families) {
+function operatorRow([operator, opset, dtype, spansOf], families, variants) {
+  const opsets = [...new Set(variants.map((row) => row[1]).filter(Boolean))];
   const name = opset
     ? el("span.variant", `opset ${opset}, ${dtype}`)
-    : el("a", { href: addressOf({ operator, case: "", target: "" }) }, operator);
+    : [
+        el("a", { href: addressOf({ operator, case: "", target: "" }) }, operator),
+        " ",
+        el("span.when", `opset\u00a0${opsets.join(", ")}`),
+      ];
   const slots = families.map(({ index, targets }) =>
     el(
       "td",

@@ -79,7 +79,7 @@ def _front_entry(run: ClosedRun) -> dict[str, object]:
         "name": run.name,
         "cases": len(results.cases),
         "targets": len(results.targets) - len(path_twins(results.targets)),
-        "system": results.machine.system if results.machine else "",
+        "system": results.machine.system.partition(" ")[0] if results.machine else "",
         "operators": any("operator" in case.tags for case in results.cases),
         "failures": any(cell.status.failed for cell in results.cells),
         "changes": changes_data(run.comparison, results, CHANGES_ON_FRONT_PAGE),

@@ -11,9 +11,25 @@ from ortmatrix._report.layout import targets_of
 from ortmatrix._report.ranges import fold, spell_releases
 
 NEWER_THAN_RELEASE = frozenset({"opset-too-new", "ir-version-too-new"})
-LEFT_OUT_OF_BUILD = frozenset(
-    {"missing-kernel", "unknown-operator", "operator-not-in-build", "type-not-in-binding", "non-tensor-value"}
-    | {"webgpu-no-f16"}
+# The build, its binding or the machine says that it lacks something. Any other failure is broken.
+LACKING = frozenset(
+    {
+        "missing-kernel",
+        "unknown-operator",
+        "operator-not-in-build",
+        "kernel-lacks-form",
+        "type-not-in-binding",
+        "non-tensor-value",
+        "float16-typed-array",
+        "locale-missing",
+        "pool-ceil-mode",
+        "conv-rank-unsupported",
+        "webgpu-no-f16",
+        "webgl-missing-operator",
+        "webgl-int64",
+        "webgl-unsupported-type",
+        "webgl-unsupported-form",
+    }
 )
 
 
@@ -46,7 +62,7 @@ def _standing(cell: Cell, *, can_fall_back: bool) -> Standing:
         return Standing.CPU if can_fall_back and on_cpu else Standing.WORKS
     if cell.cause in NEWER_THAN_RELEASE:
         return Standing.TOO_NEW
-    return Standing.UNSUPPORTED if cell.cause in LEFT_OUT_OF_BUILD else Standing.BROKEN
+    return Standing.UNSUPPORTED if cell.cause in LACKING else Standing.BROKEN
 
 
 Tests = dict[str, Standing]  # by case
