@@ -148,6 +148,24 @@ def test_a_setting_cures_what_a_rewrite_uncovers(remedies, tmp_path):
     assert (remedy.rewrites, remedy.target) == (["lower-ir-version"], "onnxruntime@1.20.1:cpu,opt=disabled")
 
 
+def test_loading_by_path_uncovers_an_optimizer_fault(remedies, tmp_path):
+    case = corpus_case("pad-maxpool-fusion")
+    model, folder = onnx.load(case.model), tmp_path / "case"
+    output = model.graph.node[-1].output
+    model.graph.node.append(onnx.helper.make_node("Mul", ["pooled", "ones"], output))
+    output[0] = "pooled"
+    model.graph.initializer.append(
+        onnx.numpy_helper.from_array(np.ones_like(case.data_sets[0].outputs["y"]), "ones")
+    )
+    writing.write_case(folder, model, [(d.inputs, d.outputs) for d in case.data_sets], {})
+    onnx.external_data_helper.set_external_data(model.graph.initializer[-1], "ones.data")
+    onnx.save(model, folder / "model.onnx")
+    first = remedies(read_case_folder(folder, "case"), f"{NATIVE},load=buffer").worked[0]
+    assert first.target == f"{NATIVE},without=Pad_Fusion"
+    assert first.summary.startswith("Load the model by its path")
+    assert first.summary.endswith("then switch off the optimizer Pad_Fusion")
+
+
 def test_what_cures_only_the_reproducer_is_not_listed(remedies):
     whole, piece = corpus_case("layernorm-large-mean"), corpus_case("pad-maxpool-fusion")
     found = remedies(whole, NATIVE, ["1.17.3"], quick=piece)

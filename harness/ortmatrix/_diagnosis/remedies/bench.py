@@ -1,6 +1,7 @@
 """Running a candidate remedy, and keeping the record of what came of it."""
 
 import asyncio
+import copy
 import itertools
 import shutil
 from collections.abc import Callable, Sequence
@@ -11,6 +12,7 @@ from typing import get_args
 from ortmatrix._cases.external_data import place_data
 from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.remedies.defects import known_defects
+from ortmatrix._diagnosis.remedies.progress import in_turn
 from ortmatrix._diagnosis.remedies.records import Kind, Remedies, Remedy, Unhelpful
 from ortmatrix._diagnosis.snippets.paste import snippet
 from ortmatrix._engine.cells import make_cell
@@ -63,6 +65,14 @@ class Bench:
         self._out, self._quick = out, quick
         self._trials: dict[tuple[Target, Path], Trial] = {}
         self._places: set[Path] = set()
+        self._done_first = ""
+
+    def on_top_of(self, summary: str, trial: Trial) -> "Bench":
+        """For the fault that a change uncovered. The reproducer is of the first one, so it is left behind."""
+        bench = copy.copy(self)
+        bench.target, bench.cell, bench._quick = trial.target, trial.cell, None
+        bench._done_first = in_turn(self._done_first, summary)
+        return bench
 
     async def screen(self, target: Target) -> Trial | None:
         """The reproducer's run. None where it proves nothing, as when it fails in a new way."""
@@ -102,6 +112,7 @@ class Bench:
             await self.lab.release(target)
 
     async def record(self, kind: Kind, summary: str, trial: Trial, notes: Sequence[str] = ()) -> None:
+        summary = in_turn(self._done_first, summary)
         if trial.cured:
             # Saving may copy gigabytes, so it must not hold up the deadline that cancels the search.
             self.found.worked.append(await asyncio.to_thread(self._saved, kind, summary, trial, notes))

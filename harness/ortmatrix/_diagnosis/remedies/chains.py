@@ -12,16 +12,15 @@ from ortmatrix._cases.model_file import is_ort_format
 from ortmatrix._diagnosis.remedies import settings
 from ortmatrix._diagnosis.remedies.bench import Bench, Trial, Variant
 from ortmatrix._diagnosis.remedies.interface import adapted
+from ortmatrix._diagnosis.remedies.progress import HOW_FAR, has_moved, in_turn
 from ortmatrix._diagnosis.remedies.steps import Step, culprit_operators, propose
 from ortmatrix._diagnosis.rewrites.edit import counted
 from ortmatrix._engine.chores import ChoreError
 from ortmatrix._engine.examiner import Examiner
 from ortmatrix._records.results import Cell
-from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 
 LONGEST_CHAIN = 8
-_HOW_FAR = {Status.LOAD_ERROR: 0, Status.CRASH: 1, Status.TIMEOUT: 1, Status.RUN_ERROR: 1, Status.MISMATCH: 2}
 
 Chain = tuple[Step, ...]
 
@@ -33,7 +32,8 @@ class Chains:
         self._variants: dict[Chain, Variant | None] = {}
         self._summaries: dict[Step, str] = {}
 
-    async def search(self, target: Target, cell: Cell) -> None:
+    async def search(self) -> None:
+        target, cell = self._bench.target, self._bench.cell
         if is_ort_format(self._case.model):
             self._bench.found.notes.append(
                 "A .ort file cannot be rewritten. Diagnose the .onnx it came from."
@@ -56,12 +56,12 @@ class Chains:
                     return
                 await self._record(candidate, trial)
                 tried += candidate[-1:]
-                if _has_moved(cell, trial.cell):
+                if has_moved(cell, trial.cell):
                     moved.append((candidate, trial.cell))
             if not moved:
                 await self._last_resorts(chain, tried, target, cell)
                 return
-            chain, cell = max(moved, key=lambda entry: _HOW_FAR[entry[1].status])
+            chain, cell = max(moved, key=lambda entry: HOW_FAR[entry[1].status])
 
     async def _last_resorts(self, chain: Chain, unmoved: Chain, target: Target, cell: Cell) -> None:
         """A fault can hide another wholly, as NaN does. And a setting may cure what a chain uncovers."""
@@ -84,8 +84,7 @@ class Chains:
         await self._record(chain, trial, also)
 
     async def _record(self, chain: Chain, trial: Trial, also: str = "") -> None:
-        first, *others = [*(self._summaries[step] for step in chain), *filter(None, [also])]
-        summary = ", then ".join([first, *(text[0].lower() + text[1:] for text in others)])
+        summary = in_turn(*(self._summaries[step] for step in chain), also)
         await self._bench.record("rewrite", summary, trial)
 
     async def _run(self, chain: Chain, target: Target) -> Trial | None:
@@ -132,19 +131,3 @@ class Chains:
 def _input_shapes(examiner: Examiner) -> dict[str, list[int]]:
     inputs = examiner.case.data_sets[0].inputs
     return {name: list(value.shape) for name, value in inputs.items() if isinstance(value, np.ndarray)}
-
-
-def _has_moved(before: Cell, after: Cell) -> bool:
-    """The failure is another one, and comes no earlier."""
-    if not after.status.failed or _HOW_FAR[after.status] < _HOW_FAR.get(before.status, 0):
-        return False
-    if before.status is after.status is Status.MISMATCH:
-        return _wrong(after) != _wrong(before)
-    # A bare number is an address, which differs from one model to the next.
-    return after.status is not before.status or (
-        after.message != before.message and not after.message.isdigit()
-    )
-
-
-def _wrong(cell: Cell) -> list[tuple[str, str, int, bool]]:
-    return [(o.name, o.actual, o.wrong, o.all_zero) for o in cell.outputs if not o.status.good]

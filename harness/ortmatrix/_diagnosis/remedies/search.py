@@ -9,13 +9,15 @@ from ortmatrix._causes.catalogue import catalogue
 from ortmatrix._diagnosis.remedies import settings
 from ortmatrix._diagnosis.remedies.bench import Bench, Trial
 from ortmatrix._diagnosis.remedies.chains import Chains
-from ortmatrix._diagnosis.remedies.optimizer import honours
+from ortmatrix._diagnosis.remedies.optimizer import blame_optimizer, honours
+from ortmatrix._diagnosis.remedies.progress import has_moved
 from ortmatrix._diagnosis.remedies.records import OptimizerBlame, Remedies
 from ortmatrix._diagnosis.remedies.releases import try_releases
 from ortmatrix._diagnosis.remedies.settings import Setting
 from ortmatrix._engine.examiner import Examiner
 from ortmatrix._engine.lab import Lab
 from ortmatrix._records.results import Cell
+from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._runtimes.resolve import resolve
 
@@ -34,34 +36,57 @@ async def find_remedies(
     say: Callable[[str], None],
 ) -> None:
     """Fills `found` as it goes, so it may be cancelled at any moment. `quick` is a small reproducer."""
-    bench = Bench(lab, examiner, target, cell, out, found, quick, say)
-    case = replace(examiner.case, model=examiner.original.model)
+    await _search(Bench(lab, examiner, target, cell, out, found, quick, say), culprits, blame)
+
+
+async def _search(bench: Bench, culprits: Sequence[str], blame: OptimizerBlame | None) -> None:
+    target, cell = bench.target, bench.cell
+    case = replace(bench.examiner.case, model=bench.examiner.original.model)
     loads = await _attempt_each(bench, settings.loading(case, target))
-    # When the path only uncovers the next fault, everything else is tried on top of it.
-    moved = loads and loads[0].cell.status.failed and loads[0].cell.status is not cell.status
-    base = loads[0].target if moved else target
-    if blame:
-        await _attempt_each(bench, settings.optimisation(base, blame))
-    await _attempt_each(bench, settings.exact_kernels(case, base, cell))
+    loaded = any(trial.cured for _, trial in loads)
+    if not loaded and (deeper := _uncovering(bench, loads)):
+        await _search(deeper, (), await _blame_whole(deeper))
+        return
+    lighter = await _attempt_each(bench, settings.optimisation(target, blame) if blame else ())
+    await _attempt_each(bench, settings.exact_kernels(case, target, cell))
     # The CPU takes the least time to try, and seldom fails where a GPU does.
-    others = list(settings.providers(base))
-    await _attempt_each(bench, (other for other in others if other.target.provider in ("cpu", "wasm")))
-    await _attempt_each(bench, settings.bundles(base, cell))
-    await Chains(bench, culprits).search(base, loads[0].cell if moved else cell)
+    on_cpu = [other for other in settings.providers(target) if other.target.provider in settings.ON_CPU]
+    await _attempt_each(bench, [*on_cpu, *settings.bundles(target, cell)])
+    await Chains(bench, culprits).search()
     if not blame and (cell.cause is None or catalogue()[cell.cause].scope == "node"):
-        await _attempt_each(bench, settings.optimisation(base, None))
-    if not any(trial.cured for trial in loads):  # no install is worth it, then
-        await try_releases(bench, base)
-    if not found.worked:
-        await _attempt_each(
-            bench, (other for other in others if other.target.provider not in ("cpu", "wasm"))
-        )
+        lighter = await _attempt_each(bench, settings.optimisation(target, None))
+    if not any(trial.cured for _, trial in lighter) and (deeper := _uncovering(bench, lighter)):
+        await Chains(deeper, ()).search()
+    if not loaded:  # or no install is worth its time
+        await try_releases(bench, target)
+    if not bench.found.worked:
+        await _attempt_each(bench, (other for other in settings.providers(target) if other not in on_cpu))
 
 
-async def _attempt_each(bench: Bench, candidates: Iterable[Setting]) -> list[Trial]:
+async def _attempt_each(bench: Bench, candidates: Iterable[Setting]) -> list[tuple[Setting, Trial]]:
     trials = []
     for setting in candidates:
         target = await asyncio.to_thread(resolve, str(setting.target))
-        if setting.kind in ("provider", "bundle") or await honours(target):
-            trials.append(await bench.attempt(setting.kind, setting.summary, target, setting.notes))
+        if await honours(target):
+            trials.append(
+                (setting, await bench.attempt(setting.kind, setting.summary, target, setting.notes))
+            )
     return trials
+
+
+def _uncovering(bench: Bench, trials: Iterable[tuple[Setting, Trial]]) -> Bench | None:
+    """The bench for the next fault, if one of the settings cured the first."""
+    before = bench.cell
+    for setting, trial in trials:
+        # One fault may be worded differently for each way of loading.
+        reworded = trial.cell.cause == before.cause is not None and before.status is not Status.MISMATCH
+        if not (trial.on_reproducer or reworded) and has_moved(before, trial.cell):
+            return bench.on_top_of(setting.summary, trial)
+    return None
+
+
+async def _blame_whole(bench: Bench) -> OptimizerBlame | None:
+    async def fails(target: Target) -> bool:
+        return not (await bench.run(target)).cured
+
+    return await blame_optimizer(fails, bench.target)

@@ -11,6 +11,7 @@ from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._runtimes.table import runtime_named
 
+ON_CPU = ("cpu", "wasm")
 DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 # Config entries that make a kernel exact: the key, its value, the operators it bears on, and what it does.
 _EXACT_KERNELS = (
@@ -86,7 +87,7 @@ def lower_level(target: Target, level: str) -> Setting:
 
 
 def exact_kernels(case: Case, target: Target, cell: Cell) -> Iterator[Setting]:
-    if cell.status is Status.MISMATCH and target.provider in ("cpu", "wasm"):
+    if cell.status is Status.MISMATCH and target.provider in ON_CPU:
         for key, value, operators, effect in _EXACT_KERNELS:
             if operators & case.facts.operators and not target.option(f"config.{key}"):
                 summary = f"Set the config entry `{key}` to `{value}`, which {effect}"
@@ -112,10 +113,10 @@ def providers(target: Target) -> Iterator[Setting]:
             name.startswith(("provider.", "adapter")) or (name == "bundle" and value not in ("main", "all"))
         )
     )
-    offered = {"cpu", "wasm", "webgpu", "cuda" if target.provider == "tensorrt" else ""}
+    offered = {*ON_CPU, "webgpu", "cuda" if target.provider == "tensorrt" else ""}
     for provider in runtime_named(target.runtime).providers:
         if provider != target.provider and provider in offered:
-            on_cpu = provider in ("cpu", "wasm") and target.provider not in ("cpu", "wasm")
+            on_cpu = provider in ON_CPU and target.provider not in ON_CPU
             yield Setting(
                 "provider",
                 f"Use the `{provider}` provider",
