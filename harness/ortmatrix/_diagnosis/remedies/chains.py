@@ -67,10 +67,12 @@ class Chains:
         """A fault can hide another wholly, as NaN does. And a setting may cure what a chain uncovers."""
         resorts = [((*chain, *unmoved), target, "")] if len(unmoved) > 1 else []
         if chain:
+            enough_alone = {remedy.target for remedy in self._bench.found.worked if not remedy.model}
             for setting in itertools.chain(
                 settings.optimisation(target, None), settings.bundles(target, cell)
             ):
-                resorts.append((chain, setting.target, setting.summary))
+                if str(setting.target) not in enough_alone:
+                    resorts.append((chain, setting.target, setting.summary))
         for steps, changed, also in resorts:
             if (trial := await self._run(steps, changed)) and trial.cured:
                 await self._record_shortest(steps, trial, also)
