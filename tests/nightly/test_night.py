@@ -11,7 +11,7 @@ import pytest
 from nightly.commands import invoke, saved
 from ortmatrix._nightly.plan import NightlyFile, Plan, PlannedRun, job_matrix, write_plan
 from ortmatrix._records.errors import FaultError, UsageError
-from ortmatrix._records.results import Shard
+from ortmatrix._records.results import Shard, TargetInfo
 from ortmatrix._runtimes.presets import built_in_presets
 from ortmatrix._runtimes.resolve import checked
 from report.sample_runs import NATIVE, OLD, cell, machine, run_of
@@ -86,6 +86,16 @@ def test_a_hole_fails_the_night_and_leaves_the_next_one_quiet(after_a_night, sha
     assert "Nightly: Nothing changed" in publish(after_a_night)[1]
 
 
+def test_a_presets_target_that_vanishes_does_not_fail_the_night_but_is_not_green(after_a_night):
+    optional = TargetInfo(
+        target=NATIVE, runtime="onnxruntime", version="1.20.1", provider="cpu", required=False
+    )
+    stage(after_a_night, 2, (NATIVE, "unavailable"), (OLD, "crash"), targets=[optional])
+    status, summary = publish(after_a_night)
+    assert status == 0
+    assert "⚠️ Nightly: No regressions, 1 cell left with no result" in summary
+
+
 def test_the_history_travels_by_its_branch_and_is_never_overwritten(tmp_path):
     remote = tmp_path / "remote.git"
     subprocess.run(["git", "init", "--quiet", "--bare", remote], check=True)
@@ -137,7 +147,7 @@ def test_the_workflow_fits_the_projects_plan_and_commands():
     assert len(jobs) <= 20  # a free plan's jobs at once
     workflows = [ROOT / ".github/workflows/nightly.yml", ROOT / "examples/check-models.yml"]
     text = "".join(path.read_text() for path in workflows)
-    assert set(re.findall(r"matrix\.(\w+)", text)) == jobs[0].keys()
+    assert set(re.findall(r"\bmatrix\.(\w+)", text)) == jobs[0].keys()
     calls = re.findall(r"^\s*(?:- )?(?:run: )?ortmatrix ((?:nightly )?\w+)(.*)", text, re.MULTILINE)
     assert len(calls) >= 10
     for command, rest in calls:

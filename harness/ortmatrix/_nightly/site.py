@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from dataclasses import asdict
 from pathlib import Path
 
+from ortmatrix._changes.change import Kind
 from ortmatrix._changes.page_data import changes_data
 from ortmatrix._engine.out_folder import check_folder
 from ortmatrix._exports import markdown
@@ -30,6 +31,9 @@ def night_verdict(runs: Sequence[ClosedRun]) -> Verdict:
     phrases += [f"{counted(faulty, 'run')} with faults or gaps"] * bool(faulty)
     if phrases:
         return Verdict("bad" if regressions else "doubt", ", ".join(phrases))
+    # A preset's target may be unavailable, but one that once ran must not vanish behind a green badge.
+    if lost := sum(change.kind is Kind.LOST for run in runs for change in run.comparison.changes):
+        return Verdict("doubt", f"No regressions, {counted(lost, 'cell')} left with no result")
     if not any(run.comparison.compared for run in runs):
         return Verdict("doubt", "First night")
     return Verdict(
