@@ -192,6 +192,20 @@ def test_a_rewrite_of_one_node_computes_the_same(name, body, weights, gone):
     assert_same(model, after, x=floats(2, 3) * 2)
 
 
+def test_a_quantised_table_is_turned_into_floats_before_the_lookup():
+    model = parse(
+        "(int64[3] ids) => (float[3,2] y) { rows = Gather(table, ids) y = DequantizeLinear(rows, s, z) }",
+        19,
+        9,
+        table=np.uint8([[0, 255], [7, 130]]),
+        s=np.array(0.5, np.float32),
+        z=np.array(128, np.uint8),
+    )
+    after = rewritten(model, "spell-out-dequantize")
+    assert [node.op_type for node in after.graph.node] == ["Cast", "Cast", "Sub", "Mul", "Gather"]
+    assert_same(model, after, ids=np.int64([1, 0, 1]))
+
+
 def test_a_weight_that_the_caller_may_override_is_not_taken_for_a_constant():
     model = parse(
         "(uint8[1,2] a, int8[2,1] w) => (int32[1,1] y) { y = MatMulInteger(a, w) }", w=np.int8([[1], [2]])

@@ -2,7 +2,7 @@
 import { el, svg } from "../report/dom.js";
 
 const BOX = { width: 190, height: 46, gapX: 18, gapY: 40 };
-const ROLE_WORDS = { culprit: "guilty", victim: "raises the error", neighbour: "" };
+const ROLE_WORDS = { culprit: "guilty", accomplice: "needed", victim: "raises it", neighbour: "" };
 
 function clipped(text, length) {
   return text.length > length ? `…${text.slice(1 - length)}` : text;

@@ -36,6 +36,7 @@ class Finding:
     smallest: frozenset[int] = frozenset()  # the fewest nodes seen to fail so far
     culprits: frozenset[int] = frozenset()  # empty until the search ends
     twins: frozenset[int] = frozenset()  # others of the same operator, seen to be wrong too
+    accomplices: frozenset[int] = frozenset()  # needed beside the culprits, though their own values are right
     victim: int | None = None  # the node that raises the error, when it only inherits it
     piece: Case | None = None
     inside: list[str] = field(default_factory=list)  # the control-flow nodes that hold the culprits
@@ -72,13 +73,17 @@ async def search(
         if not await fails(needed):
             return
         found.smallest = found.culprits = needed
-        if status is not Status.MISMATCH and status is not Status.LOAD_ERROR and len(needed) > 1:
+        if status is Status.MISMATCH:
+            wrong = (await prober.symptom(needed)).wrong
+            found.culprits = graph.ancestors((graph.maker[name] for name in wrong), within=needed) or needed
+            found.accomplices = needed - found.culprits
+        elif status is not Status.LOAD_ERROR and len(needed) > 1:
             await _trace_upstream(prober, max(needed), found)
     found.piece = await prober.piece(found.smallest)
     if found.piece and found.victim is not None:
         guilty = [name for index in (*found.culprits, found.victim) for name in graph.nodes[index].output]
         found.piece = await splice(prober, found.piece, symptom, frozenset(guilty))
-    if len(found.culprits) == 1 and found.victim is None:
+    if len(found.smallest) == 1 and found.victim is None:
         await _look_closer(prober, native, status, error, found)
 
 

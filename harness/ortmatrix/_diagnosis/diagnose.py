@@ -210,6 +210,7 @@ class _Inquiry:
             labels = found.prober.cutter.graph.labels
             if found.culprits:
                 diagnosis.drawing, diagnosis.inside = draw(found), found.inside
+                diagnosis.accomplices = [labels[index] for index in sorted(found.accomplices)]
                 diagnosis.victim = None if found.victim is None else labels[found.victim]
             elif len(found.smallest) <= min(MOST_SUSPECTS, len(labels) - 1):
                 diagnosis.suspects = [labels[index] for index in sorted(found.smallest)]

@@ -4,7 +4,7 @@ import onnx
 
 from ortmatrix._cases.walk import operator_name
 from ortmatrix._diagnosis.culprits import Finding
-from ortmatrix._diagnosis.records import Drawing, DrawnEdge, DrawnNode
+from ortmatrix._diagnosis.records import Drawing, DrawnEdge, DrawnNode, Role
 from ortmatrix._records.values import Values, describe
 
 REACH = 2
@@ -14,7 +14,9 @@ MOST_NODES = 20
 def draw(found: Finding) -> Drawing:
     assert found.prober is not None
     graph, values = found.prober.cutter.graph, found.prober.truth.values
-    centre = [*sorted(found.culprits), *([] if found.victim is None else [found.victim])]
+    centre: dict[int, Role] = {} if found.victim is None else {found.victim: "victim"}
+    centre.update(dict.fromkeys(found.accomplices, "accomplice"))
+    centre.update(dict.fromkeys(found.culprits, "culprit"))
     steps = graph.distances(centre, graph.after) | graph.distances(centre, graph.before)
     shown = sorted(
         sorted((index for index in steps if steps[index] <= REACH), key=steps.__getitem__)[:MOST_NODES]
@@ -37,7 +39,7 @@ def draw(found: Finding) -> Drawing:
         DrawnNode(
             name=graph.labels[index],
             operator=operator_name(graph.nodes[index]),
-            role="culprit" if index in found.culprits else "victim" if index == found.victim else "neighbour",
+            role=centre.get(index, "neighbour"),
             row=row,
             detail=node_detail(graph.nodes[index], values),
         )

@@ -46,9 +46,13 @@ class GraphMap:
     def after(self, index: int) -> list[int]:
         return [reader for name in self.nodes[index].output for reader in self.readers.get(name, ())]
 
-    def ancestors(self, nodes: Iterable[int]) -> frozenset[int]:
+    def ancestors(self, nodes: Iterable[int], within: frozenset[int] | None = None) -> frozenset[int]:
         """The nodes themselves included."""
-        return frozenset(self.distances(nodes, self.before))
+
+        def before(index: int) -> list[int]:
+            return [one for one in self.before(index) if within is None or one in within]
+
+        return frozenset(self.distances((n for n in nodes if within is None or n in within), before))
 
     def descendants(self, nodes: Iterable[int]) -> frozenset[int]:
         return frozenset(self.distances(nodes, self.after))

@@ -7,12 +7,13 @@ from ortmatrix._records.results import CaseInfo, CauseInfo, Cell, Machine, Recor
 from ortmatrix._records.status import Status
 
 DIAGNOSIS_FILE = "diagnosis.json"
+Role = Literal["culprit", "accomplice", "victim", "neighbour"]
 
 
 class DrawnNode(Record):
     name: str
     operator: str
-    role: Literal["culprit", "victim", "neighbour"]
+    role: Role
     row: int
     """Its distance from the top of the drawing."""
     detail: str = ""
@@ -52,6 +53,8 @@ class Diagnosis(Record):
     """The fault is the file's or the target's. False with no culprits means that none was found."""
     inside: list[str] = []
     """The If, Loop or Scan nodes that hold the culprits, outermost first."""
+    accomplices: list[str] = []
+    """Nodes of another branch that must run beside the culprits, though their own values are right."""
     victim: str | None = None
     """The node that raises the error, when it only inherits wrong values from the culprits."""
     suspects: list[str] = []

@@ -10,6 +10,8 @@ def finding(diagnosis: Diagnosis) -> list[str]:
     if not diagnosis.status.failed:
         return ["Nothing to diagnose: it does not fail on this target."] * diagnosis.status.good
     lines = [_where(diagnosis)]
+    if diagnosis.accomplices:
+        lines.append(f"It takes a second branch running beside them, such as {_some(diagnosis.accomplices)}.")
     if diagnosis.victim:
         lines.append(f"The error is raised by {diagnosis.victim}, which only inherits wrong values.")
     if blame := diagnosis.optimizer:

@@ -4,12 +4,10 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
-import onnx
-
 from ortmatrix._cases.external_data import external_files, link_or_copy, place_data
 from ortmatrix._cases.model_file import load_model
-from ortmatrix._cases.walk import all_graphs, all_nodes
-from ortmatrix._diagnosis.rewrites.edit import Edit, remove_where
+from ortmatrix._cases.walk import all_graphs
+from ortmatrix._diagnosis.rewrites.edit import Edit, names_in_use, remove_where
 from ortmatrix._diagnosis.rewrites.table import REWRITES
 
 
@@ -22,21 +20,16 @@ def apply(
     """`destination` is in a scratch folder. Writes nothing when a step finds nothing to change."""
     path = Path(source)
     edit = Edit(load_model(path), path.parent, shapes)
-    read_before = _names_read(edit.model)
+    read_before = names_in_use(edit.model)
     summaries = []
     for name, arguments in steps:
         summaries.append(REWRITES[name].change(edit, **arguments))
         if not summaries[-1]:
             return None
     # Weights that a rewrite replaced. Those that were unused all along are the user's business.
-    dropped = read_before - _names_read(edit.model)
+    dropped = read_before - names_in_use(edit.model)
     for graph in all_graphs(edit.model):
         remove_where(graph.initializer, lambda tensor: tensor.name in dropped)
     Path(destination).write_bytes(edit.model.SerializeToString())
     place_data(path, external_files(edit.model, path), Path(destination).parent, link_or_copy)
     return {"summaries": summaries, "notes": edit.notes, "unzipped": edit.unzipped}
-
-
-def _names_read(model: onnx.ModelProto) -> set[str]:
-    ports = {value.name for graph in all_graphs(model) for value in (*graph.input, *graph.output)}
-    return ports.union(*(node.input for node in all_nodes(model)))

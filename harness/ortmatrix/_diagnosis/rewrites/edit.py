@@ -190,6 +190,11 @@ class Site:
         self.node.CopyFrom(helper.make_node(operator, inputs, self.node.output, self.node.name, **attributes))
 
 
+def names_in_use(model: onnx.ModelProto) -> set[str]:
+    ports = {value.name for graph in all_graphs(model) for value in (*graph.input, *graph.output)}
+    return ports.union(*(node.input for node in all_nodes(model)))
+
+
 def remove_where(repeated: Any, unwanted: Callable[[Any], bool]) -> None:
     """In place, from a protobuf list, so that references to the other entries stay good."""
     for place in reversed(range(len(repeated))):

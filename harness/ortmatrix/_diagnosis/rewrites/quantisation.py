@@ -3,7 +3,9 @@
 import numpy as np
 from onnx import TensorProto
 
-from ortmatrix._diagnosis.rewrites.edit import Edit, Site, counted
+from ortmatrix._cases.graph_index import attribute
+from ortmatrix._cases.walk import all_graphs
+from ortmatrix._diagnosis.rewrites.edit import Edit, Site, counted, names_in_use, remove_where
 
 # The places of the weights and of their zero point.
 _WEIGHTS = {"MatMulInteger": (1, 3), "ConvInteger": (1, 3), "QLinearMatMul": (3, 5), "QLinearConv": (3, 5)}
@@ -11,9 +13,13 @@ INTEGER_PRODUCTS = frozenset(_WEIGHTS)
 
 
 def spell_out_dequantize(edit: Edit) -> str:
+    read_before = names_in_use(edit.model)
     if not (count := edit.change_nodes({"DequantizeLinear"}, _as_arithmetic)):
         return ""
-    edit.notes.append("The file stays as small. Fused integer kernels are lost, so it may run slower.")
+    unread = read_before - names_in_use(edit.model)
+    for graph in list(all_graphs(edit.model)):
+        remove_where(graph.node, lambda node: node.op_type == "Gather" and node.output[0] in unread)
+    edit.notes.append("The file stays as small. In memory the weights are float32, and it may run slower.")
     return f"Replace {counted(count, 'DequantizeLinear node')} with Cast, Sub and Mul"
 
 
@@ -36,10 +42,19 @@ def _as_arithmetic(site: Site) -> bool:
     def aligned(value: str) -> str:
         return site.add("Reshape", value, along) if along else value
 
-    values = site.add("Cast", data, to=TensorProto.FLOAT)
+    # A GPU cannot gather bytes. With the whole table turned into floats, no step is left to the CPU.
+    lookup = site.producer(data)
+    if scales or lookup is None or lookup.op_type != "Gather" or site.constant(lookup.input[0]) is None:
+        lookup = None
+    values = site.add("Cast", lookup.input[0] if lookup else data, to=TensorProto.FLOAT)
     if zero_point:
         values = site.add("Sub", values, aligned(site.add("Cast", zero_point, to=TensorProto.FLOAT)))
-    site.become("Mul", values, aligned(scale))
+    if lookup:
+        site.become(
+            "Gather", site.add("Mul", values, scale), lookup.input[1], axis=attribute(lookup, "axis").i
+        )
+    else:
+        site.become("Mul", values, aligned(scale))
     return True
 
 
