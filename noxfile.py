@@ -78,6 +78,13 @@ def nightly(session: nox.Session) -> None:
 
 
 @nox.session
+def bench(session: nox.Session) -> None:
+    """Measure speed and memory as ratios. Run nothing beside it. Arguments after -- go to bench.py."""
+    install(session)
+    session.run("python", "benchmarks/bench.py", *session.posargs)
+
+
+@nox.session
 def tests(session: nox.Session) -> None:
     """Run the tests, real runtimes and browser included. Arguments after -- go to pytest."""
     install(session, "test")
