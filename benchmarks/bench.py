@@ -182,9 +182,7 @@ def matrix_rows(bench: Bench) -> Iterator[Row]:
     yield Row(f"{CASES:,} conformance cases, two native and two WASM releases: the floor", whole, floor, 1)
     yield Row("The same with `--reuse`: its first run", again, whole, 0.15)
     yield Row("The same: a tenth of the cases", whole, small, 11)
-    yield Row(
-        "The harness's peak memory: a tenth of the cases", whole_memory, small_memory, 2, "MB"
-    )
+    yield Row("The harness's peak memory: a tenth of the cases", whole_memory, small_memory, 2, "MB")
 
 
 def webgpu_rows(bench: Bench) -> Iterator[Row]:

@@ -47,7 +47,7 @@ def build(target: Target) -> Path:
         own_library = shutil.copyfile(library.install(target.option("ort")), folder / "libonnxruntime.so.1")
         package = _package(target)
         objects = [*_jsi().glob("*.o"), *_compiled(target, package).glob("*.o")]
-        libraries = [own_library, *engine_flags("--libs"), "-pthread", "-Wl,-rpath,$ORIGIN"]
+        libraries: list[str | Path] = [own_library, *engine_flags("--libs"), "-pthread", "-Wl,-rpath,$ORIGIN"]
         run_tool(["g++", *objects, *libraries, "-o", folder / HOST], "link the React Native host", fix=_FIX)
         _bundle(package, folder / BUNDLE)
 
