@@ -42,6 +42,7 @@ MODELS = {
             y = NonMaxSuppression (boxes, scores, most, overlap, least)
         }"""
     ),
+    "all-zero": model("(float[n,4] x) => (float[n,4] y) { y = Sub (x, x) }"),
     "batch-of-one": model("(float[n,4] x) => (float[4] y) <int64[1] s = {4}> { y = Reshape (x, s) }"),
     "unsorted": model("(float[n,4] x) => (float[n,4] y) { y = Neg (a) a = Relu (x) }"),
     "bfloat16": model("(bfloat16[4] x) => (bfloat16[4] y) { y = Identity (x) }"),
@@ -66,6 +67,7 @@ def ran(tmp_path_factory):
         ("random", "unjudged", "unjudged", "is random"),
         ("noisy", "pass", "drift", "from the model's own noise"),
         ("finds-nothing", "unjudged", "unjudged", "finds nothing"),
+        ("all-zero", "unjudged", "unjudged", "Every output is zero"),
         ("batch-of-one", "pass", "pass", ""),
         ("unsorted", "pass", "pass", ""),
         ("bfloat16", "pass", "load_error", "unsupported data type: 16"),

@@ -35,6 +35,7 @@ class CaseFile(ToleranceEntry):
     source: str = ""
     both_ways: bool = False
     random: bool = False
+    generated: bool = False
     outputs: dict[str, ToleranceEntry] = {}
     tags: dict[str, str] = {}
 
@@ -58,10 +59,8 @@ def read_case_folder(folder: Path, name: str) -> Case:
     model = case_model(folder) or folder / "model.onnx"
     facts = read_facts(model)
     path = folder / CASE_FILE
-    settings = validated(CaseFile, read_toml(path), path) if path.is_file() else None
-    data_sets = tuple(_read_data_set(path, facts) for path in data_set_folders(folder))
-    if settings is None:
-        return Case(name, model, facts, data_sets)
+    settings = validated(CaseFile, read_toml(path) if path.is_file() else {}, path)
+    data_sets = tuple(_read_data_set(path, facts, settings.generated) for path in data_set_folders(folder))
     return Case(
         name,
         model,
@@ -77,7 +76,7 @@ def read_case_folder(folder: Path, name: str) -> Case:
     )
 
 
-def _read_data_set(folder: Path, facts: Facts) -> DataSet:
+def _read_data_set(folder: Path, facts: Facts, generated: bool) -> DataSet:
     ports = sorted(facts.inputs, key=lambda port: port.has_default)
     inputs = _read_values(folder, "input", ports)
     for port in ports:
@@ -95,7 +94,7 @@ def _read_data_set(folder: Path, facts: Facts) -> DataSet:
                 f"{folder} has no file for output {port.name!r}. Add output_{index}.pb, or remove the other "
                 "output files to judge against a reference."
             )
-    return DataSet(folder.name, inputs, outputs or None)
+    return DataSet(folder.name, inputs, outputs or None, generated=generated)
 
 
 def _read_values(folder: Path, prefix: str, ports: Sequence[Port]) -> Values:
