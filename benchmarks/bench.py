@@ -11,6 +11,7 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from importlib import metadata
 from pathlib import Path
 
 import numpy as np
@@ -111,7 +112,8 @@ class Bench:
         """The programs of an environment with that release, onnx and Polygraphy."""
         folder, tool = self.scratch / f"python-{release}", uv.find_uv_bin()
         if not folder.exists():
-            packages = (f"onnxruntime=={release}", f"onnx=={onnx.__version__}", "polygraphy==0.53.6")
+            same = [f"{name}=={metadata.version(name)}" for name in ("onnx", "ml-dtypes")]
+            packages = (f"onnxruntime=={release}", *same, "polygraphy==0.53.6")
             self.timed(tool, "venv", "--python", sys.executable, folder)
             self.timed(tool, "pip", "install", "--compile-bytecode", "--python", folder, *packages)
         return folder / "bin"

@@ -27,7 +27,7 @@ Timeout = Annotated[
     ),
 ]
 Jobs = Annotated[
-    int | None, typer.Option(metavar="N", min=1, help="Workers side by side. [default: the cores]")
+    int | None, typer.Option(metavar="N", min=1, help="Workers side by side. [default: the cores, up to 8]")
 ]
 Inputs = Annotated[
     list[str] | None,

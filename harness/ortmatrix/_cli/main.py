@@ -1,5 +1,7 @@
 """The `ortmatrix` command: finds the subcommand, and turns errors into messages and exit statuses."""
 
+import atexit
+import gc
 import importlib
 import io
 import os
@@ -68,6 +70,9 @@ def build_app(only: str | None = None) -> typer.Typer:
 def main() -> None:
     # The harness does no linear algebra, and a pool of threads for it takes longer to start than a small run.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+    # Imports and cases make many objects that live to the end, and searching them for cycles frees nothing.
+    gc.set_threshold(100_000)
+    atexit.register(gc.freeze)
     for stream in (sys.stdout, sys.stderr):
         if isinstance(stream, io.TextIOWrapper):
             stream.reconfigure(errors="replace")  # a model's names may not fit the console's encoding

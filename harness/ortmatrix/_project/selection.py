@@ -38,9 +38,11 @@ class Selection:
     all_names: list[str] = field(default_factory=list)  # before -k
 
 
-def is_selected(name: str, keywords: Sequence[str], names: Sequence[str]) -> bool:
+def selected(names: Sequence[str], keywords: Sequence[str]) -> list[str]:
     """A keyword that is a whole name selects that case alone, so that one cell can be run again."""
-    return not keywords or any(name == k if k in names else k.lower() in name.lower() for k in keywords)
+    whole = set(keywords).intersection(names)
+    parts = [keyword.lower() for keyword in keywords if keyword not in whole]
+    return [name for name in names if not keywords or name in whole or any(p in name.lower() for p in parts)]
 
 
 def select_paths(
@@ -50,8 +52,9 @@ def select_paths(
     found = find_cases([source.path for source in sources])
     selection = Selection(all_names=[one.name for one in found])
     steerings = [Steering(flags.over(source.options).over(defaults)) for source in sources]
+    wanted = set(selected(selection.all_names, keywords))
     for one in found:
-        if is_selected(one.name, keywords, selection.all_names):
+        if one.name in wanted:
             try:
                 selection.cases.append(_read(one, steerings[one.source], sources[one.source].summary))
             except UsageError as error:
@@ -82,9 +85,7 @@ def _select_hub(flags: InputOptions, keywords: Sequence[str]) -> Selection:
     entries = {
         hub_name(entry.path): entry for entry in read_settings(asset_folder("models") / "hub.toml").models
     }
-    sources = [
-        Source.of(e, Path()) for name, e in entries.items() if is_selected(name, keywords, list(entries))
-    ]
+    sources = [Source.of(entries[name], Path()) for name in selected(list(entries), keywords)]
     selection = select_paths(sources, flags, InputOptions(), ())
     selection.cases = [_in_suite(case, "hub", flags.as_flags()) for case in selection.cases]
     selection.all_names = list(entries)
@@ -99,10 +100,9 @@ def _select_built(suite: str, flags: InputOptions, keywords: Sequence[str]) -> S
     root = {"corpus": corpus_folder, "conformance": conformance_folder, "large": large_folder}[suite]()
     selection = Selection(all_names=sorted(path.name for path in root.iterdir() if path.is_dir()))
     steering = Steering(flags)
-    for name in selection.all_names:
-        if is_selected(name, keywords, selection.all_names):
-            case = steering.with_tolerances(replace(read_case_folder(root / name, name), strict=True))
-            selection.cases.append(_in_suite(case, suite, case.arguments))
+    for name in selected(selection.all_names, keywords):
+        case = steering.with_tolerances(replace(read_case_folder(root / name, name), strict=True))
+        selection.cases.append(_in_suite(case, suite, case.arguments))
     if selection.cases:
         check_used(flags, [steering])
     return selection

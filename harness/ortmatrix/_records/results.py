@@ -1,5 +1,6 @@
-"""The records of `results.json`. Their docstrings and descriptions are its published schema."""
+"""The records of `results.json`. Run as a module, it prints their schema, docstrings included."""
 
+import json
 from typing import Literal
 
 from pydantic import BaseModel, ConfigDict
@@ -13,7 +14,10 @@ class Record(BaseModel):
     """Fields left at their default are not written, which keeps a large run small."""
 
     # Unknown fields are kept, so that a file from a later release survives `merge` and `report`.
-    model_config = ConfigDict(extra="allow", defer_build=True, use_attribute_docstrings=True)
+    # Docstrings are read from the source, which is too slow for every start.
+    model_config = ConfigDict(
+        extra="allow", defer_build=True, use_attribute_docstrings=__name__ == "__main__"
+    )
 
 
 class WorstElement(Record):
@@ -158,7 +162,7 @@ class CaseInfo(Record):
     summary: str = ""
     source: str = ""
     suite: str = ""
-    """`corpus`, `conformance` or `hub`; absent for a user's own model."""
+    """`corpus`, `conformance`, `hub` or `large`; absent for a user's own model."""
     nodes: int = 0
     size: int = 0
     ir_version: int = 0
@@ -248,6 +252,10 @@ class Results(Record):
     not_run: list[str] = []
     """What this run says nothing about."""
 
+    def __repr__(self) -> str:
+        # Short: asyncio.run spells out its task's result when it puts the handler of Ctrl-C back.
+        return f"<Results of {len(self.cells)} cells>"
+
     @property
     def exit_status(self) -> int:
         """2 for an unusable model, 3 for a cell with no result, 1 for an unexpected failure, else 0."""
@@ -263,3 +271,7 @@ class Results(Record):
         ):
             return 3
         return 0 if all(cell.expected for cell in counted) else 1
+
+
+if __name__ == "__main__":
+    print(json.dumps(Results.model_json_schema(), indent=1))
