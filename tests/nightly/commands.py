@@ -3,7 +3,7 @@
 from typer.testing import CliRunner
 
 from ortmatrix._cli.main import build_app
-from ortmatrix._records.run_folder import write_results
+from ortmatrix._report.page import write_run
 
 
 def invoke(*words):
@@ -12,5 +12,5 @@ def invoke(*words):
 
 
 def saved(results, folder):
-    write_results(results, folder)
+    write_run(results, folder)
     return folder

@@ -1,7 +1,10 @@
 """Interrupts, kills, hangs, a lost network and an unwritable folder, on real processes."""
 
+import functools
 import json
 import os
+import resource
+import shutil
 import signal
 import socket
 import subprocess
@@ -182,3 +185,24 @@ def test_files_in_out_that_are_not_ours_stay(tmp_path):
     assert [one.status for one in ran] == [0, 2, 2]
     assert "Cannot write" in ran[2].err
     assert [path.read_text() for path in theirs] == ["mine"] * 3
+
+
+def test_a_disk_that_fills_up_leaves_the_earlier_run_whole(tmp_path):
+    relu_case(tmp_path / "cases")
+    out = ortmatrix(tmp_path, "run", "cases", targets=[NATIVE]).folder
+    before = {path.name: path.read_bytes() for path in out.iterdir()}
+    # Room for the results, and not for their page.
+    little_room = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
+    command = [*COMMAND, "run", "cases", "-t", f"{NATIVE},opt=basic"]
+    done = subprocess.run(command, cwd=tmp_path, preexec_fn=little_room, capture_output=True, check=False)
+    assert done.returncode == 2
+    assert done.stderr.splitlines()[-1].startswith(b"ortmatrix: Cannot write")
+    assert {path.name: path.read_bytes() for path in out.iterdir() if path.name != JOURNAL_FILE} == before
+
+
+def test_2000_cells_in_one_browser_target(tmp_path):
+    first = relu_case(tmp_path / "cases" / "0")
+    for number in range(1, 2000):
+        shutil.copytree(first, first.with_name(str(number)))
+    ran = ortmatrix(tmp_path, "run", "cases", "--jobs", "1", targets=[WASM])
+    assert list(ran.statuses.values()) == ["pass"] * 2000

@@ -196,12 +196,12 @@ def test_one_model_leads_with_its_answer_and_shows_the_difference(show):
     for words in ("5 of 6", "9007199254740993", "atol 7.5", "1.8 (the model's own noise: 0.11)", "token ids"):
         expect(panel).to_contain_text(words)
     expect(panel.get_by_role("img", name="Heat map")).to_be_visible()
-    for verb in ("run", "diagnose"):
+    for verb, out in (("run", "reports/cell"), ("diagnose", "reports/diagnosis")):
         button = panel.get_by_role("button", name=f"Copy the {verb} command")
         button.click()
         expect(button).to_have_text("Copied")
         copied = shlex.split(page.evaluate("navigator.clipboard.readText()"))
-        assert copied == ["ortmatrix", verb, "my models/speech.onnx", "--seed", "3", "-t", JSEP]
+        assert copied == ["ortmatrix", verb, "my models/speech.onnx", "--seed", "3", "-t", JSEP, "--out", out]
 
 
 def test_holes_in_a_run_are_prominent(show):

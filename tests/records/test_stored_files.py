@@ -1,4 +1,6 @@
 import json
+import subprocess
+import sys
 import threading
 from pathlib import Path
 
@@ -9,7 +11,8 @@ from ortmatrix._records.errors import FaultError, UsageError
 from ortmatrix._records.expectations import Expectations, read_expectations
 from ortmatrix._records.files import write_whole
 from ortmatrix._records.results import Cell, Problem, Results, TargetInfo
-from ortmatrix._records.run_folder import read_results, write_results
+from ortmatrix._records.run_folder import read_results
+from ortmatrix._report.page import write_run
 
 TARGET = "onnxruntime@1.20.1:cpu"
 ENTRY = """[[expect]]
@@ -71,7 +74,7 @@ def test_a_bad_entry_is_refused(tmp_path, old, new, said):
 
 
 def test_the_fixed_fields_are_always_written(tmp_path):
-    write_results(Results(format=1, cells=[cell("pass", cause=None)]), tmp_path)
+    write_run(Results(format=1, cells=[cell("pass", cause=None)]), tmp_path)
     written = json.loads((tmp_path / "results.json").read_bytes())
     assert set(written["cells"][0]) == {
         "case",
@@ -87,7 +90,9 @@ def test_the_fixed_fields_are_always_written(tmp_path):
 
 def test_the_published_schema_is_current():
     published = Path(__file__).parents[2] / "docs" / "results.schema.json"
-    assert json.loads(published.read_bytes()) == Results.model_json_schema()
+    printed = subprocess.check_output([sys.executable, "-m", "ortmatrix._records.results"])
+    assert json.loads(published.read_bytes()) == json.loads(printed)
+    assert b"Elements outside tolerance." in printed
 
 
 @pytest.mark.parametrize(

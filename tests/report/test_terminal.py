@@ -24,7 +24,7 @@ def test_it_leads_with_what_is_unexpected_and_ends_with_the_report():
         "Cause not recognised (2 cells)",
         "The release has no kernel for an operator (missing-kernel, 1 cell)",
         "Try: Use a newer release.",
-        f"ortmatrix diagnose divide.onnx -t {NATIVE}",
+        f"ortmatrix diagnose divide.onnx -t {NATIVE} --out reports/diagnosis",
         "wholly on CPU",
         "2 LSTM: no WebGPU kernel",
         f"no longer failing\n  pass add on {WASM}",

@@ -90,12 +90,19 @@ function placementSection(cell, _, target) {
 
 function commandSection(cell, info, target) {
   if (!info.quoted) return undefined; // with no arguments, the command would run something else
-  const command = (verb) =>
-    copyable(`ortmatrix ${verb} ${info.quoted} -t ${target.quoted}`, `the ${verb} command`);
+  // Folders of their own, or their pages would replace this one.
+  const command = (verb, out) =>
+    copyable(
+      `ortmatrix ${verb} ${info.quoted} -t ${target.quoted} --out reports/${out}`,
+      `the ${verb} command`,
+    );
   return section(
     run.digest.shell === "sh" ? "Run it again" : `Run it again (${run.digest.shell})`,
-    command("run"),
-    kindOf(cell) === "fails" && [el("p.muted", "Find the node, and try fixes:"), command("diagnose")],
+    command("run", "cell"),
+    kindOf(cell) === "fails" && [
+      el("p.muted", "Find the node, and try fixes:"),
+      command("diagnose", "diagnosis"),
+    ],
   );
 }
 

@@ -39,8 +39,7 @@ def compare(
     from ortmatrix._changes.upgrade import diff_targets
     from ortmatrix._engine.plan import resolve_columns
     from ortmatrix._project.ask import Ask, Project
-    from ortmatrix._records.run_folder import write_results
-    from ortmatrix._report.page import write_page
+    from ortmatrix._report.page import write_run
 
     options = InputOptions.from_flags(inputs, dims, shapes, ranges, seed, atol, rtol)
     project = Project.find(config)
@@ -60,8 +59,7 @@ def compare(
     results = run_with_progress(ask, project, folder)
     results.compared = str(columns[0].target), str(columns[1].target)
     comparison = diff_targets(results, *results.compared)
-    write_results(results, folder)
-    page = write_page(results, folder, {"changes": changes_data(comparison, results)})
+    page = write_run(results, folder, {"changes": changes_data(comparison, results)})
     print_comparison(comparison, results)
     print(f"Report: {page}")
     raise typer.Exit(comparison_status(comparison, results))

@@ -71,6 +71,7 @@ def diagnose(
 
 def _summary(diagnosis: "Diagnosis", folder: Path) -> Iterator["Text"]:
     from ortmatrix._diagnosis.wording import finding
+    from ortmatrix._records.run_folder import RESULTS_FILE
     from ortmatrix._report.lines import line
     from ortmatrix._report.terminal import verdict_line
 
@@ -105,6 +106,8 @@ def _summary(diagnosis: "Diagnosis", folder: Path) -> Iterator["Text"]:
         yield line("  ", tried.summary, (f" ({tried.status})", "dim"))
     for note in (*diagnosis.cell.notes, *diagnosis.case.notes, *diagnosis.notes):
         yield line(note)
+    if (folder / RESULTS_FILE).exists():
+        yield line(f"This replaces the page of the run in {folder}. `ortmatrix report` brings it back.")
     yield line(
         ("Page: ", "dim"), f"{folder / 'index.html'} ({diagnosis.runs} pieces run, {diagnosis.seconds:g} s)"
     )

@@ -19,10 +19,11 @@ def merge(
     Exit status: as `run`; 2 for a repeated or foreign shard, and 3 for a missing one.
     """
     from ortmatrix._cli.live import plain_console
-    from ortmatrix._engine.out_folder import check_folder, publish
+    from ortmatrix._engine.out_folder import check_folder
     from ortmatrix._nightly.merge import merge_shards
     from ortmatrix._project.ask import Project
     from ortmatrix._records.run_folder import read_results
+    from ortmatrix._report.page import write_run
     from ortmatrix._report.terminal import print_summary
 
     out = out or Project.find(config).out(None)
@@ -30,6 +31,6 @@ def merge(
         raise UsageError(f"{out} holds one of the shards, which would be lost. Name another --out.")
     results = merge_shards([(folder, read_results(folder)) for folder in folders])
     check_folder(out)
-    publish(results, out)
+    write_run(results, out)
     print_summary(results, out, plain_console())
     raise typer.Exit(results.exit_status)

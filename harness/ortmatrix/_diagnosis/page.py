@@ -5,7 +5,7 @@ from pathlib import Path
 
 from ortmatrix._diagnosis.records import DIAGNOSIS_FILE, Diagnosis
 from ortmatrix._diagnosis.wording import finding
-from ortmatrix._records.files import write_whole
+from ortmatrix._records.files import write_together
 from ortmatrix._records.places import asset_folder
 from ortmatrix._report.inline import render_page
 from ortmatrix._report.page import PAGE_FILE
@@ -13,11 +13,8 @@ from ortmatrix._report.page import PAGE_FILE
 
 def write_diagnosis(diagnosis: Diagnosis, folder: Path) -> None:
     text = diagnosis.model_dump_json(indent=1)
-    write_whole(folder / DIAGNOSIS_FILE, text)
     assets = asset_folder("web") / "diagnosis"
     data = {"diagnosis": text, "finding": json.dumps(finding(diagnosis))}
     title = f"{diagnosis.case.name} on {diagnosis.target.target}"
-    write_whole(
-        folder / PAGE_FILE,
-        render_page(f"ortmatrix · {title}", assets / "main.js", assets / "diagnosis.css", data),
-    )
+    page = render_page(f"ortmatrix · {title}", assets / "main.js", assets / "diagnosis.css", data)
+    write_together({folder / DIAGNOSIS_FILE: text, folder / PAGE_FILE: page})

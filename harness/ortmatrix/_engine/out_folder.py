@@ -10,8 +10,7 @@ from ortmatrix._cases.folders import CASE_FILE, write_data_sets
 from ortmatrix._records.case import Case, Tolerance
 from ortmatrix._records.errors import UsageError
 from ortmatrix._records.files import cannot_write
-from ortmatrix._records.results import Results
-from ortmatrix._records.run_folder import RESULTS_FILE, write_results
+from ortmatrix._records.run_folder import RESULTS_FILE
 
 WRITTEN_LIST = ".ortmatrix-files.json"
 LINK_ABOVE = 256 * 2**20
@@ -27,13 +26,6 @@ def check_folder(folder: Path) -> None:
                 raise UsageError(
                     f"{path} was not written by ortmatrix, and would be replaced. Name another --out."
                 )
-
-
-def publish(results: Results, folder: Path) -> None:
-    from ortmatrix._report.page import write_page
-
-    write_results(results, folder)
-    write_page(results, folder)
 
 
 def claim(folder: Path) -> Path:
@@ -81,7 +73,8 @@ def write_case(case: Case, folder: Path, *, may_link: bool = True) -> None:
     place_data(case.model, case.facts.external_files, folder, put)
     write_data_sets(folder, case.facts, case.data_sets)
     outputs = {name: _limits(tolerance) for name, tolerance in case.output_tolerances.items()}
-    if settings := {**_limits(case.tolerance), **({"outputs": outputs} if outputs else {})}:
+    marks = {"generated": any(d.generated for d in case.data_sets), "random": case.random, "outputs": outputs}
+    if settings := {**_limits(case.tolerance), **{key: mark for key, mark in marks.items() if mark}}:
         import tomlkit
 
         (folder / CASE_FILE).write_text(tomlkit.dumps(settings), encoding="utf-8")

@@ -13,7 +13,7 @@ from ortmatrix._engine.examiner import STORED, Examiner
 from ortmatrix._engine.lab import Lab
 from ortmatrix._engine.lanes import Attempt, Lanes
 from ortmatrix._engine.machine import describe_machine, usable_cores
-from ortmatrix._engine.out_folder import check_folder, keep_case, publish
+from ortmatrix._engine.out_folder import check_folder, keep_case
 from ortmatrix._engine.plan import Column, Slot, plan_slots, take_shard
 from ortmatrix._engine.progress import Progress
 from ortmatrix._engine.reuse import Earlier, Journal, case_digest, fingerprint, target_digest
@@ -23,6 +23,7 @@ from ortmatrix._records.expectations import Expectations
 from ortmatrix._records.results import CaseInfo, Cell, Problem, Results
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
+from ortmatrix._report.page import write_run
 from ortmatrix._version import __version__
 
 MOST_JOBS = 8
@@ -59,7 +60,7 @@ async def run_matrix(request: Request, progress: Progress | None = None) -> Resu
                 await run.stop_reviews()
                 results = run.results()
                 if request.out and journal and (results.cells or results.complete):
-                    publish(results, request.out)
+                    write_run(results, request.out)
                     journal.close()
                     journal.remove()
     except BaseExceptionGroup as group:

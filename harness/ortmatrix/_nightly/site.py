@@ -14,11 +14,10 @@ from ortmatrix._nightly.history import History
 from ortmatrix._nightly.night import ClosedRun
 from ortmatrix._records.files import write_whole
 from ortmatrix._records.places import asset_folder
-from ortmatrix._records.run_folder import write_results
 from ortmatrix._report.digest import Verdict, counted
 from ortmatrix._report.inline import render_page
 from ortmatrix._report.layout import path_twins
-from ortmatrix._report.page import PAGE_FILE, write_page
+from ortmatrix._report.page import PAGE_FILE, write_run
 
 CHANGES_ON_FRONT_PAGE = 12  # of each group
 MOST_STEPS = 40  # of a cell's history
@@ -62,8 +61,7 @@ def write_site(runs: Sequence[ClosedRun], night: str, folder: Path) -> None:
             "history": _history_data(run.history),
             "site": {"run": run.name, "runs": [other.name for other in runs]},
         }
-        write_results(run.results, folder / run.name)
-        write_page(run.results, folder / run.name, extra)
+        write_run(run.results, folder / run.name, extra)
     verdict = night_verdict(runs)
     front = {"night": night, "verdict": asdict(verdict), "runs": [_front_entry(run) for run in runs]}
     assets = asset_folder("web") / "report"

@@ -2,6 +2,8 @@
 
 import os
 import tomllib
+from collections.abc import Mapping
+from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -14,15 +16,22 @@ Schema = TypeVar("Schema", bound=BaseModel)
 
 
 def write_whole(path: Path, content: str | bytes) -> None:
-    """Replaces the file in one step, so that a full disk leaves the earlier one as it was."""
-    draft = path.with_name(f".{path.name}.{os.getpid()}.tmp")
+    write_together({path: content})
+
+
+def write_together(files: Mapping[Path, str | bytes]) -> None:
+    """Replaces none until all are written, so that a full disk leaves the earlier ones as they were."""
+    drafts = {path: path.with_name(f".{path.name}.{os.getpid()}.tmp") for path in files}
     try:
-        path.parent.mkdir(parents=True, exist_ok=True)
-        try:
-            draft.write_bytes(content.encode(errors="replace") if isinstance(content, str) else content)
-            draft.replace(path)
-        finally:
-            draft.unlink(missing_ok=True)
+        with ExitStack() as cleanup:
+            for path, content in files.items():
+                path.parent.mkdir(parents=True, exist_ok=True)
+                cleanup.callback(drafts[path].unlink, missing_ok=True)
+                drafts[path].write_bytes(
+                    content.encode(errors="replace") if isinstance(content, str) else content
+                )
+            for path, draft in drafts.items():
+                draft.replace(path)
     except OSError as error:
         raise cannot_write(path, error) from None
 

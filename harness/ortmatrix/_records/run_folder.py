@@ -4,14 +4,14 @@ import json
 from pathlib import Path
 
 from ortmatrix._records.errors import UsageError
-from ortmatrix._records.files import validated, write_whole
+from ortmatrix._records.files import validated
 from ortmatrix._records.results import FORMAT, Results
 
 RESULTS_FILE = "results.json"
 
 
-def write_results(results: Results, folder: Path) -> None:
-    write_whole(folder / RESULTS_FILE, results.model_dump_json(exclude_defaults=True))
+def results_text(results: Results) -> str:
+    return results.model_dump_json(exclude_defaults=True)
 
 
 def read_results(place: Path) -> Results:

@@ -5,9 +5,10 @@ from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 
-from ortmatrix._records.files import write_whole
+from ortmatrix._records.files import write_together, write_whole
 from ortmatrix._records.places import asset_folder
 from ortmatrix._records.results import Results
+from ortmatrix._records.run_folder import RESULTS_FILE, results_text
 from ortmatrix._report.digest import Answer, answers, outages, run_verdict
 from ortmatrix._report.inline import render_page
 from ortmatrix._report.layout import cases_of, path_twins, targets_of
@@ -17,7 +18,18 @@ from ortmatrix._report.shell import quoted, shell_of
 PAGE_FILE = "index.html"
 
 
+def write_run(results: Results, folder: Path, extra: Mapping[str, object] | None = None) -> Path:
+    """`results.json` and its page: both or neither."""
+    write_together({folder / RESULTS_FILE: results_text(results), folder / PAGE_FILE: _page(results, extra)})
+    return folder / PAGE_FILE
+
+
 def write_page(results: Results, folder: Path, extra: Mapping[str, object] | None = None) -> Path:
+    write_whole(folder / PAGE_FILE, _page(results, extra))
+    return folder / PAGE_FILE
+
+
+def _page(results: Results, extra: Mapping[str, object] | None) -> str:
     """`extra` is plain JSON data by name for further views, which find it in `run.extra`."""
     results = results.model_copy(update={"cases": cases_of(results), "targets": targets_of(results)})
     subject = results.cases[0].name if len(results.cases) == 1 else "ONNX Runtime compatibility"
@@ -30,9 +42,7 @@ def write_page(results: Results, folder: Path, extra: Mapping[str, object] | Non
         "digest": json.dumps(_digest(results)),
         "extra": json.dumps({**(extra or {}), **operators}, separators=(",", ":"), allow_nan=False),
     }
-    path = folder / PAGE_FILE
-    write_whole(path, render_page(f"{subject} · ortmatrix", assets / "main.js", assets / "report.css", data))
-    return path
+    return render_page(f"{subject} · ortmatrix", assets / "main.js", assets / "report.css", data)
 
 
 def _digest(results: Results) -> dict[str, object]:

@@ -71,7 +71,9 @@ def _unexpected(results: Results) -> Iterator[Text]:
         yield line((f"  ... and {cell_count} with {counted(len(rest), 'other cause')} in the report", "dim"))
     first = groups[0][1][0]
     if arguments := next((case.arguments for case in results.cases if case.name == first.case), None):
-        command = quoted(["ortmatrix", "diagnose", *arguments, "-t", first.target], shell_of(results))
+        # A folder of its own, or its page would replace this run's.
+        words = ["ortmatrix", "diagnose", *arguments, "-t", first.target, "--out", "reports/diagnosis"]
+        command = quoted(words, shell_of(results))
         yield line(("  To find the node and a fix: ", "dim"), command)
 
 
