@@ -83,15 +83,14 @@ def test_views_and_weights_as_bytes_work_in_the_browser(tmp_path):
     assert statuses(done, "external-data-many-files", targets) == ["pass", "pass"]
 
 
-def identity_case(folder, spelled, value, opset):
-    made = model(f"({spelled}[4] x) => ({spelled}[4] y) {{ y = Identity (x) }}", opset)
-    made.ir_version = 13 if opset > 21 else 10
-    return case_folder(folder, made, ({"x": value}, {"y": value}))
-
-
 def test_a_type_that_the_binding_lacks_is_told_from_one_that_the_worker_lacks(tmp_path):
-    identity_case(tmp_path / "in/bfloat16", "bfloat16", X[0].astype(ml_dtypes.bfloat16), 13)
-    identity_case(tmp_path / "in/int2", "int2", np.array([1, -2, 0, 1], ml_dtypes.int2), 25)
+    half = X[0].astype(ml_dtypes.bfloat16)
+    made = model("(bfloat16[4] x) => (bfloat16[4] y) { y = Identity (x) }")
+    case_folder(tmp_path / "in/bfloat16", made, ({"x": half}, {"y": half}))
+    narrow = np.array([1, -2, 0, 1], ml_dtypes.int2)
+    made = model("(int2[4] x) => (float[4] y) { y = Cast <to = 1> (x) }", 25)
+    made.ir_version = 13
+    case_folder(tmp_path / "in/int2", made, ({"x": narrow}, {"y": narrow.astype(np.float32)}))
     new_go = f"{GO},ort=1.32.0"
     done = ortmatrix(tmp_path, "run", "in", targets=[new_go, NODE])
     in_go, in_node = cells_of(done, "bfloat16", [new_go, NODE])

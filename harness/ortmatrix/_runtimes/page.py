@@ -52,8 +52,8 @@ class PageWorker(Worker):
         # Made-up names: the user's own could need escaping, and would be cached from one job to the next.
         self._jobs += 1
         model = f"jobs/{self._jobs}/model{'.ort' if job.model.suffix.lower() == '.ort' else '.onnx'}"
-        by_path = job.target.option("load", "path") == "path"
-        locations = job.facts.external_files if by_path else ()
+        handed_over = job.target.option("load", "path") == "path" or job.target.option("weights") == "bytes"
+        locations = job.facts.external_files if handed_over else ()
         external = {location: f"jobs/{self._jobs}/data-{index}" for index, location in enumerate(locations)}
         data_files = {name: job.model.parent / location for location, name in external.items()}
         self._site.files = {**self._own_files, model: job.model, **data_files}
