@@ -43,7 +43,8 @@ def test_loading_both_ways(default):
 
 
 def test_gpu_cells_tell_where_they_ran(default):
-    assert default.cells["maxpool-ceil-mode", JSEP]["placement"] == {"webgpu": 1, "cpu": 0}
+    # The pooling, and a change of layout on each side of it.
+    assert default.cells["maxpool-ceil-mode", JSEP]["placement"] == {"webgpu": 3, "cpu": 0}
     on_cpu = default.cells["argmax-int64", JSEP]
     assert on_cpu["placement"] == {"webgpu": 0, "cpu": 1}
     assert "Every node ran on the CPU" in on_cpu["notes"][0]

@@ -164,7 +164,7 @@ def test_the_api_works_in_a_running_loop(tmp_path):
 
 def pytest_in(folder, *words):
     command_line = [sys.executable, "-m", "pytest", "-q", "-rA", *words]
-    env = {**os.environ, "COLUMNS": "200"}
+    env = {**os.environ, "COLUMNS": "200", "PYTEST_ADDOPTS": ""}
     return subprocess.run(
         command_line, cwd=folder, env=env, capture_output=True, encoding="utf-8", check=False
     ).stdout

@@ -35,11 +35,14 @@ function textAt(start) {
 function exceptionText(address) {
   const vtable = word(address);
   if (table) return textAt(table.get(word(vtable + 4 * WHAT_SLOT))(address) >>> 0);
-  // The WebGPU builds keep their table to themselves, so the text is found by the layout of its type.
-  const type = textAt(word(word(vtable - 4) + 4));
-  if (type.includes("OnnxRuntimeException")) return textAt(word(address + 4 * ORT_TEXT_WORD));
-  if (/bad_alloc|bad_array_new_length/.test(type)) return "std::bad_alloc";
-  return /error|out_of_range|invalid_argument|NotImplemented/i.test(type) ? textAt(word(address + 4)) : "";
+  // The WebGPU builds keep their table to themselves, and some have no type names, so layouts must tell.
+  if (/bad_alloc|bad_array_new_length/.test(textAt(word(word(vtable - 4) + 4)))) return "std::bad_alloc";
+  const first = word(address + 4);
+  // std::runtime_error and std::logic_error point at a text that has its length three words before it.
+  if (word(first - 12) === new TextEncoder().encode(textAt(first)).length) return textAt(first);
+  // OnnxRuntimeException starts with a file's name, and so does its text.
+  const text = textAt(word(address + 4 * ORT_TEXT_WORD));
+  return textAt(first) && text.startsWith(textAt(first)) ? text : "";
 }
 
 export function describe(error) {
