@@ -24,7 +24,7 @@ def test_copy_nodes_are_not_work_and_each_fallback_has_its_reason():
         "WebGPU validation error: too many buffers",
     )
     assert log.placement("webgpu") == {"webgpu": 1, "cpu": 2}
-    assert [(f.nodes, f.reason) for f in log.fallbacks("webgpu")] == [
+    assert [(f.nodes, f.reason) for f in log.fallbacks()] == [
         (["rnn"], NO_KERNEL),
         (["g"], CHEAPER_ON_CPU),
     ]

@@ -53,8 +53,8 @@ function sessionOptions(job, external) {
   const provider = hasOptions ? { name: job.provider, ...typed(job.provider_options) } : job.provider;
   const extra = { ...job.config };
   if (job.without.length) extra["optimization.disable_specified_optimizers"] = job.without.join(";");
-  // Placement is told only at the verbose level.
-  const options = { executionProviders: [provider], graphOptimizationLevel: job.opt, logSeverityLevel: 0 };
+  const options = { executionProviders: [provider], graphOptimizationLevel: job.opt };
+  if (job.verbose) options.logSeverityLevel = 0; // placement is told only at this level
   if (Object.keys(extra).length) options.extra = extra;
   if (external.length) options.externalData = external;
   return options;

@@ -10,6 +10,7 @@ const LINE_LIMIT = 8000;
 const query = new URLSearchParams(location.search);
 const socket = new WebSocket(new URL("socket", location.href.replace(/^http/, "ws")));
 socket.binaryType = "arraybuffer";
+const networkFetch = fetch;
 let lines = [];
 
 function send(header, chunks) {
@@ -44,6 +45,13 @@ async function read(url) {
   return new Uint8Array(await response.arrayBuffer());
 }
 
+// The runtime still loads by URL, but a model that came with its job is answered from memory.
+function fetchFor({ model, enclosed }, blob) {
+  const isEnclosed = (url) => enclosed > 0 && url === model;
+  return async (url, ...rest) =>
+    isEnclosed(url) ? new Response(blob.subarray(0, enclosed)) : networkFetch(url, ...rest);
+}
+
 async function start() {
   for (const level of ["debug", "log", "info", "warn", "error"]) console[level] = log;
   addEventListener("error", (event) => logUncaught(event.error ?? event.message));
@@ -61,6 +69,7 @@ async function start() {
   if (provider === "webgpu") ort.env.logLevel = "info";
   socket.onmessage = async ({ data }) => {
     const { header, blob } = parseFrame(new Uint8Array(data));
+    globalThis.fetch = fetchFor(header, blob);
     const spoils = await runJob({ ort, send, read, describe }, header, blob);
     await settle();
     send({ event: "done", spoils });

@@ -11,13 +11,14 @@ from ortmatrix._records.job import Failure, Job, Observation
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
 from ortmatrix._records.wire import Frame, decode
+from ortmatrix._runtimes.log import can_fall_back, whole_placement
 from ortmatrix._runtimes.runtime import Runtime
 from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.worker import Worker, WorkerGoneError
 
 START_SECONDS = 180
 # Runtimes leak, and WebAssembly never gives memory back.
-JOBS_PER_WORKER = 600
+JOBS_PER_WORKER = 2500
 BYTES_PER_WORKER = 512 * 2**20
 
 
@@ -131,10 +132,10 @@ class Supervisor:
             seen.spoils_worker = True
             seen.failure = seen.failure or _ending(error, job, seen, overuse)
         seen.log = worker.log.text()
-        seen.placement = worker.log.placement(job.target.provider)
-        seen.fallbacks = worker.log.fallbacks(job.target.provider)
-        if job.target.provider == "webgl" and seen.load_ms is not None and job.facts.nodes:
-            seen.placement = {"webgl": job.facts.nodes, "cpu": 0}  # it refuses a model rather than fall back
+        if can_fall_back(provider := job.target.provider):
+            seen.placement, seen.fallbacks = worker.log.placement(provider), worker.log.fallbacks()
+        elif seen.load_ms is not None and job.facts.nodes:
+            seen.placement = whole_placement(provider, job.facts.nodes)
         if "device lost" in seen.log:
             seen.spoils_worker = True
 

@@ -24,7 +24,7 @@ TOLERANCES = {
 def limits(dtype: np.dtype[Any], tolerance: Tolerance) -> tuple[float, float]:
     if not (is_float(dtype) or (tolerance.integers_too and "int" in dtype.name)):
         return 0.0, 0.0
-    atol, rtol = TOLERANCES.get(dtype.name, (0.0, 0.0))
+    atol, rtol = TOLERANCES.get(dtype_name(dtype), (0.0, 0.0))
     return (
         atol if tolerance.atol is None else tolerance.atol,
         rtol if tolerance.rtol is None else tolerance.rtol,

@@ -1,5 +1,6 @@
 """What a model takes and gives."""
 
+import functools
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -11,6 +12,7 @@ Value: TypeAlias = "Tensor | list[Value] | dict[int | str, Value] | None"
 Values: TypeAlias = dict[str, Value]
 
 
+@functools.cache  # numpy works a name out anew, in Python, each time
 def dtype_name(dtype: np.dtype[Any]) -> str:
     """numpy's or ml_dtypes' name for it, and `string` for text."""
     return "string" if dtype.kind in "OUS" else dtype.name
@@ -18,7 +20,7 @@ def dtype_name(dtype: np.dtype[Any]) -> str:
 
 def is_float(dtype: np.dtype[Any]) -> bool:
     """`np.issubdtype` does not know bfloat16 and the 8-bit and 4-bit floats."""
-    return dtype.name.startswith(("float", "bfloat", "complex"))
+    return dtype_name(dtype).startswith(("float", "bfloat", "complex"))
 
 
 def describe(value: Value) -> str:

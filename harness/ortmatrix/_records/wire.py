@@ -11,6 +11,7 @@ A frame is two little-endian uint32 lengths, a JSON header, and a blob. The head
 Bytes are laid out as in ONNX's `raw_data`: little-endian, with 4-bit and 2-bit types packed.
 """
 
+import functools
 import json
 import math
 import struct
@@ -45,6 +46,7 @@ def numpy_dtype(name: str) -> np.dtype[Any]:
     return np.dtype(object) if name == "string" else np.dtype(getattr(ml_dtypes, name, name))
 
 
+@functools.cache
 def bit_width(dtype: np.dtype[Any]) -> int:
     if dtype.name in ("int4", "uint4", "float4_e2m1fn"):
         return 4

@@ -20,8 +20,19 @@ _CHEAPER_ON_CPU = re.compile(
 _PROVIDER_NAMES = {"js": "webgpu", "dml": "directml"}
 _COPIES = ("MemcpyFromHost", "MemcpyToHost")
 
+# These take the whole model or refuse it, so they are spared the verbose log, which doubles a small load.
+_UNDIVIDED = {"cpu": "cpu", "wasm": "cpu", "webgl": "webgl"}
+
 NO_KERNEL = "the provider has no kernel for this operator with this dtype and opset"
 CHEAPER_ON_CPU = "shape arithmetic, which onnxruntime keeps on the CPU on purpose"
+
+
+def can_fall_back(provider: str) -> bool:
+    return provider not in _UNDIVIDED
+
+
+def whole_placement(provider: str, nodes: int) -> dict[str, int]:
+    return {_UNDIVIDED[provider]: nodes} | ({"cpu": 0} if provider == "webgl" else {})
 
 
 class WorkerLog:
@@ -73,11 +84,9 @@ class WorkerLog:
     def placement(self, provider: str) -> dict[str, int] | None:
         if not self._placed:
             return None
-        return {"cpu" if provider == "wasm" else provider: 0, "cpu": 0} | dict(self._placed)
+        return {provider: 0, "cpu": 0} | dict(self._placed)
 
-    def fallbacks(self, provider: str) -> list[Fallback]:
-        if provider in ("cpu", "wasm"):
-            return []
+    def fallbacks(self) -> list[Fallback]:
         # When every node is on the CPU, the runtime lists none of them.
         on_cpu = self._on_cpu or {operator: [] for operator in sorted(self._no_kernel) if self._placed["cpu"]}
         found = []

@@ -17,6 +17,9 @@ from ortmatrix._runtimes.server import Server, open_server
 from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.worker import Worker, WorkerGoneError, job_frame
 
+# A request passes through four processes, and takes longer than a small model does to load and run.
+ENCLOSED_BYTES = 2**20
+
 
 class PageWorker(Worker):
     def __init__(self, pool: BrowserPool, chromium: Chromium, server: Server, dist: Path) -> None:
@@ -57,9 +60,10 @@ class PageWorker(Worker):
         external = {location: f"jobs/{self._jobs}/data-{index}" for index, location in enumerate(locations)}
         data_files = {name: job.model.parent / location for location, name in external.items()}
         self._site.files = {**self._own_files, model: job.model, **data_files}
+        enclosed = job.model.read_bytes() if job.model.stat().st_size <= ENCLOSED_BYTES else b""
         assert self._site.connection is not None
         try:
-            await self._site.connection.send_bytes(job_frame(job, model, external).to_bytes())
+            await self._site.connection.send_bytes(job_frame(job, model, external, enclosed).to_bytes())
         except ConnectionError:
             raise WorkerGoneError("The page crashed") from None
 

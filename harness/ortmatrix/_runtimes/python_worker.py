@@ -115,7 +115,8 @@ def encode(value: Any, blob: bytearray) -> dict[str, Any]:
 def load(job: dict[str, Any], provider: str, model: str | bytes) -> Any:
     options = ort.SessionOptions()
     options.graph_optimization_level = LEVELS[job["opt"]]
-    options.log_severity_level = 0  # placement is told only at this level
+    if job["verbose"]:
+        options.log_severity_level = 0  # placement is told only at this level
     # Idle threads that spin would starve the workers beside this one. It changes no result.
     for key, value in {"session.intra_op.allow_spinning": "0", **job["config"]}.items():
         options.add_session_config_entry(key, value)

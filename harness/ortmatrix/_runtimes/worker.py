@@ -15,7 +15,7 @@ from typing import Any
 
 from ortmatrix._records.job import Job
 from ortmatrix._records.wire import Frame, encode
-from ortmatrix._runtimes.log import WorkerLog
+from ortmatrix._runtimes.log import WorkerLog, can_fall_back
 
 
 class WorkerGoneError(Exception):
@@ -44,18 +44,23 @@ class Worker(ABC):
         """The root of the process tree whose memory is this worker's."""
 
 
-def job_frame(job: Job, model: str, external: dict[str, str]) -> Frame:
-    """`model` and the values of `external` are paths or URLs, whichever the worker can open."""
+def job_frame(job: Job, model: str, external: dict[str, str], enclosed: bytes = b"") -> Frame:
+    """`model` and the values of `external` are paths or URLs, whichever the worker can open.
+
+    `enclosed` is the model's file, for a worker that would be slow to fetch it. It starts the blob.
+    """
     target = job.target
-    blob = bytearray()
+    blob = bytearray(enclosed)
     header: dict[str, Any] = {
         "model": model,
+        "enclosed": len(enclosed),
         "external": [{"path": location, "data": source} for location, source in external.items()],
         "load": target.option("load", "path"),
         "views": target.option("views") == "on",
         "weights": target.option("weights", "beside"),
         "uri": target.option("uri") == "on",
         "provider": target.provider,
+        "verbose": can_fall_back(target.provider),
         "provider_options": target.prefixed("provider."),
         "opt": target.option("opt", "all"),
         "without": [name for name in target.option("without").split("+") if name],

@@ -41,7 +41,6 @@ NEEDS = {
     "with_bool.go": "~bool",
     "with_config.go": ") AddSessionConfigEntry(",
     "with_info_options.go": "func GetInputOutputInfoWithOptions(",
-    "with_log_level.go": ") SetLogSeverityLevel(",
     "with_opt_level.go": ") SetGraphOptimizationLevel(",
     "with_strings.go": "func NewStringTensor(",
 }

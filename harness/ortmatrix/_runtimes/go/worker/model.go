@@ -56,17 +56,7 @@ func (m *model) load() (err error) {
 	if len(m.job.Feeds) > 0 {
 		names = givenNames(m.job.Feeds[0])
 	}
-	if logVerbosely == nil {
-		_, err = m.session(names, m.options)
-		return err
-	}
-	// Placement is told only in the verbose log, and only one session may tell it.
-	verbose, err := ort.NewSessionOptions()
-	must(err)
-	defer verbose.Destroy()
-	must(m.job.setOptions(verbose))
-	must(logVerbosely(verbose))
-	_, err = m.session(names, verbose)
+	_, err = m.session(names, m.options)
 	return err
 }
 

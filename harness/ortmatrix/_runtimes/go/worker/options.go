@@ -10,7 +10,6 @@ import (
 var (
 	setOptLevel     func(options *ort.SessionOptions, level string) error
 	addConfig       func(options *ort.SessionOptions, key, value string) error
-	logVerbosely    func(options *ort.SessionOptions) error
 	infoWithOptions func(string, *ort.SessionOptions) ([]ort.InputOutputInfo, []ort.InputOutputInfo, error)
 )
 
