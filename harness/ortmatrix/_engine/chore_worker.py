@@ -1,5 +1,6 @@
 """The process behind chores.py."""
 
+import gc
 import importlib
 import warnings
 from pathlib import Path
@@ -10,6 +11,10 @@ import numpy as np
 from ortmatrix._records.values import Value
 from ortmatrix._records.wire import decode, encode
 from ortmatrix._runtimes.channel import Channel
+
+
+def import_operators() -> None:
+    importlib.import_module("onnx.reference.ops")
 
 
 def evaluate(request: dict[str, Any], blob: bytes, answer: bytearray) -> list[dict[str, Any]]:
@@ -36,6 +41,7 @@ def _as_value(output: Any) -> Value:
 
 def main() -> None:
     warnings.simplefilter("ignore")
+    gc.set_threshold(100_000)  # imports make many objects, and free none
     channel = Channel()
     while True:
         request, blob = channel.jobs.get()

@@ -1,6 +1,7 @@
 """Work that must load a model's weights, done in a supervised process instead of the harness's own."""
 
 import asyncio
+import contextlib
 import sys
 from collections.abc import Sequence
 from typing import Any
@@ -10,6 +11,8 @@ from ortmatrix._records.wire import Frame, decode, encode
 from ortmatrix._runtimes.process import ProcessWorker
 from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.worker import WorkerGoneError
+
+WARM_UP_SECONDS = 60
 
 
 class ChoreError(Exception):
@@ -21,6 +24,7 @@ class Chores:
         self._shared = shared
         self._worker: ProcessWorker | None = None
         self._turn = asyncio.Lock()
+        self._warmed = False
 
     async def call(self, function: str, *, seconds: float, **arguments: Any) -> Any:
         """Calls `module:name` below ortmatrix. The arguments and the result are JSON."""
@@ -38,9 +42,12 @@ class Chores:
             for run in answer.header["result"]
         ]
 
-    async def start(self) -> None:
-        async with self._turn:
-            await self._started()
+    async def warm_up(self) -> None:
+        """Has `onnx.reference` imported, once, while other workers start."""
+        if not self._warmed:
+            self._warmed = True
+            with contextlib.suppress(ChoreError):
+                await self.call("_engine.chore_worker:import_operators", seconds=WARM_UP_SECONDS)
 
     async def stop(self) -> None:
         worker, self._worker = self._worker, None

@@ -30,7 +30,8 @@ def check_folder(folder: Path) -> None:
 
 def claim(folder: Path) -> Path:
     """An empty folder of that name, or of a numbered one if someone else's files are in the way."""
-    for candidate in (folder, *(folder.with_name(f"{folder.name}-{n}") for n in range(2, 1000))):
+    for number in range(1, 1000):
+        candidate = folder.with_name(f"{folder.name}-{number}") if number > 1 else folder
         listed = candidate / WRITTEN_LIST
         ours = {WRITTEN_LIST, *json.loads(listed.read_bytes())} if listed.is_file() else set()
         if not candidate.is_file() and set(_files_in(candidate)) <= ours:

@@ -33,7 +33,8 @@ def is_small(case: Case) -> bool:
 
 async def dissenting_outputs(lab: Lab, examiner: Examiner) -> tuple[DataSet, ...] | None:
     """The data sets with `onnx.reference`'s outputs, if it disagrees with the reference on a value."""
-    await examiner.prepare()
+    likely = is_small(examiner.case) and any(d.outputs is None for d in examiner.case.data_sets)
+    await asyncio.gather(examiner.prepare(), *([lab.chores.warm_up()] if likely else []))
     case, reference = examiner.case, examiner.reference
     if examiner.origin in ("", STORED) or not is_small(case) or not isinstance(reference, Reference):
         return None

@@ -195,7 +195,7 @@ class _Run:
         details.update({str(target): told for target, told in self._details.items()})
         rows = {name: row for row, name in enumerate(self._examiners)}
         columns = {str(target): column for column, target in enumerate(self._targets)}
-        causes = {cell.cause for cell in self._cells}
+        causes = sorted({cell.cause for cell in self._cells if cell.cause})
         return Results(
             format=1,
             cells=sorted(self._cells, key=lambda cell: (rows[cell.case], columns[cell.target])),
@@ -208,7 +208,7 @@ class _Run:
             shard=self._shard,
             targets=[describe.target_info(t, self._columns, details.get(str(t), {})) for t in self._targets],
             cases=[self._case_info(name, cases_before, reused_cases) for name in self._examiners],
-            causes={name: cause.info() for name, cause in catalogue().items() if name in causes},
+            causes={name: catalogue()[name].info() for name in causes if name in catalogue()},
             problems=[*self._request.problems, *self._inputs_that_ran_nowhere()],
             notes=list(self._request.notes),
             not_run=describe.not_run(self._cells),

@@ -21,6 +21,8 @@ _FLAGS = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
     "--disable-quic",
+    # V8 would spend some 10 s a page optimising code that only loads models. Hot kernels still reach this.
+    "--js-flags=--wasm-tiering-budget=500000000",
     # A big shader on the software adapter is slow, not hung. The supervisor owns the deadline.
     "--disable-gpu-watchdog",
 ]
