@@ -86,3 +86,9 @@ def test_one_bad_file_does_not_stop_the_others(tmp_path):
     selection = select("models")
     assert [case.name for case in selection.cases] == ["a", "b"]
     assert [problem.case for problem in selection.problems] == ["broken"]
+
+
+def test_a_character_that_cannot_be_seen_is_spelled_out(tmp_path):
+    (tmp_path / "ortmatrix.toml").write_text("seed = 1\natol =\u00a00.1\n", encoding="utf-8")
+    with pytest.raises(UsageError, match=r"line 2.*'atol =\\xa00.1'"):
+        Project.find(tmp_path / "ortmatrix.toml")

@@ -1,6 +1,7 @@
 """Writing files so that a failure never leaves half of one, and reading what users write."""
 
 import os
+import re
 import tomllib
 from collections.abc import Mapping
 from contextlib import ExitStack
@@ -52,13 +53,18 @@ def read_text(path: Path) -> str:
 
 
 def read_toml(path: Path) -> dict[str, Any]:
+    text = read_text(path)
     try:
-        return tomllib.loads(read_text(path))
+        return tomllib.loads(text)
     except tomllib.TOMLDecodeError as error:
         hint = (
             " In a Windows path, use / or single quotes." if "\\" in str(error) or "hex" in str(error) else ""
         )
-        raise UsageError(f"{path} is not valid TOML: {error}.{hint}") from None
+        # Quoted with escapes, which shows a pasted no-break space or curly quote for what it is.
+        place = re.search(r"at line (\d+)", str(error))
+        line = text.split("\n")[int(place[1]) - 1][:120] if place else ""
+        shown = f" It reads {line!a}." if line else ""
+        raise UsageError(f"{path} is not valid TOML: {error}.{shown}{hint}") from None
     except RecursionError:
         raise UsageError(f"{path} is nested hundreds of levels deep. Flatten it.") from None
 
