@@ -59,9 +59,15 @@ def test_noise_as_large_as_the_signal_proves_nothing_but_still_does_not_excuse_s
 
 
 def test_a_length_may_move_as_far_as_the_noise_moves_it():
-    sample = normal(1, 5500, seed=2)
-    assert with_noise(normal(1, 4000, seed=3), sample).status == "drift"
-    assert with_noise(normal(1, 2000, seed=3), sample).status == "mismatch"
+    sample = off_by(0.05, seed=2)[:, :4500]
+    assert with_noise(off_by(0.05)[:, :4000], sample).status == "drift"
+    assert with_noise(off_by(0.05)[:, :2000], sample).status == "mismatch"
+
+
+def test_a_plausible_length_alone_is_no_proof_that_a_model_works():
+    chaos = normal(1, 5500, seed=2)
+    assert with_noise(normal(1, 4000, seed=3), chaos).status == "unjudged"
+    assert with_noise(normal(1, 2000, seed=3), chaos).status == "mismatch"
 
 
 @pytest.mark.parametrize(

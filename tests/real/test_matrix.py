@@ -81,6 +81,17 @@ def test_session_options_reach_the_runtime(tmp_path):
     assert ran.statuses == {("pad-maxpool-fusion", t): "pass" if "," in t else "mismatch" for t in targets}
 
 
+def test_an_error_that_blames_the_type_of_an_empty_tensor(tmp_path):
+    made = model("(float[1,4] x, int64[n,2] at) => (float[n] y) { y = GatherND (x, at) }")
+    for name, at in (("none", np.zeros((0, 2), np.int64)), ("one", np.array([[0, 2]]))):
+        case_folder(tmp_path / "cases" / name, made, ({"x": X, "at": at}, {"y": X[tuple(at.T)]}))
+    cells = ortmatrix(tmp_path, "run", "cases", targets=["onnxruntime-web@1.31.1:webgpu,bundle=all"]).cells
+    assert [(cell["status"], cell["cause"]) for cell in cells.values()] == [
+        ("run_error", "jsep-empty-temporary"),
+        ("pass", None),
+    ]
+
+
 def test_the_first_data_set_that_fails_is_named(tmp_path):
     made = model("(float[1,4] x) => (float[1,4] y) { y = Neg (x) }")
     case_folder(tmp_path / "é #1 100%", made, ({"x": X}, {"y": -X}), ({"x": X}, {"y": np.abs(X)}))

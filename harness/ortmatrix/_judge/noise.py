@@ -68,15 +68,13 @@ def excuse(report: OutputReport, actual: Tensor, expected: Tensor, noise: Noise)
     loudness = CHAOTIC_LOUDNESS if noise.rel_l2 >= 1 else LOUDNESS
     if (oddity := implausible(actual, expected, loudness)) or not (covered or drowned):
         report.message += f"; {oddity if drowned else figures}"
-    elif any(change) and not too_far:
-        report.status = Status.DRIFT
-        report.message += "; its values cannot be compared" if drowned else f"; {figures}"
-    elif drowned:
+        return
+    lead = f"{report.message};" if any(change) else f"{report.name}:"
+    if drowned:
         report.status = Status.UNJUDGED
-        report.message = f"{report.name}: the model's own noise is as large as its signal ({figures})"
+        report.message = f"{lead} the model's own noise is as large as its signal ({figures})"
     else:
-        report.status = Status.DRIFT
-        report.message = f"{report.name}: {figures}"
+        report.status, report.message = Status.DRIFT, f"{lead} {figures}"
 
 
 def _weigh(actual: Tensor, expected: Tensor, noise: Noise) -> tuple[bool, bool, str]:

@@ -56,6 +56,8 @@ def _figures(cell: Cell) -> str:
     if not cell.outputs:
         return "" if cell.rel_l2 is None else f"relative L2 {cell.rel_l2:.2g}"
     worst = max(cell.outputs, key=lambda output: (output.status.failed, output.rel_l2 or 0))
+    if worst.actual != worst.expected:
+        return f"{worst.name} is {worst.actual}, expected {worst.expected}"
     figures = metrics(worst)
     return f"{worst.name}: {figures}" if figures and len(cell.outputs) > 1 else figures
 
