@@ -99,7 +99,10 @@ function fixes() {
       ),
       worked && el("ol", diagnosis.remedies.map(remedy)),
     ),
-    part("Tried, and did not help", rows.length > 0 && table(["Change", "Outcome", "What happened"], rows)),
+    part(
+      "Tried, and did not help",
+      rows.length > 0 && el("div.tried", table(["Change", "Outcome", "What happened"], rows)),
+    ),
   ];
 }
 

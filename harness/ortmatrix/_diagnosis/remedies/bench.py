@@ -188,7 +188,13 @@ class Bench:
                 f"Its values are outside tolerance, but within the model's own noise. {cell.message}"
             )
         if worker_key(target) != worker_key(self.target):
-            ids = known_defects(target, self.examiner.case.facts)
+            facts = self.examiner.case.facts
+            same_release = (target.version, target.option("ort")) == (
+                self.target.version,
+                self.target.option("ort"),
+            )
+            had_already = known_defects(self.target, facts) if same_release else []
+            ids = [name for name in known_defects(target, facts) if name not in had_already]
             notes += [f"Known defect of this release: {catalogue()[name].title} ({name})." for name in ids]
         if caveat := runtime_named(target.runtime).caveat:
             notes.append(caveat)
