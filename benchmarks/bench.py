@@ -20,6 +20,7 @@ import uv
 
 from ortmatrix._cases.graph import read_facts
 from ortmatrix._records.target import Target
+from ortmatrix._runtimes import pypi
 from ortmatrix._runtimes.chromium import find_browser
 from ortmatrix._runtimes.table import runtime_named
 from ortmatrix._runtimes.web import bundle_script
@@ -53,17 +54,17 @@ class Row:
     work: str
     ours: Sequence[float]
     theirs: Sequence[float]
-    most: float
+    most: float | None = None
     unit: str = "s"
 
     def __str__(self) -> str:
         ratios = sorted(ours / theirs for ours, theirs in zip(self.ours, self.theirs, strict=True))
         ratio = statistics.median(ratios)
+        aim = "" if self.most is None else f"{self.most:g}: {'met' if ratio <= self.most else 'MISSED'}"
         return (
             f"| {self.work} | {statistics.median(self.ours):.2f} {self.unit} "
             f"| {statistics.median(self.theirs):.2f} {self.unit} "
-            f"| {ratio:.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) "
-            f"| {self.most:g} | {'met' if ratio <= self.most else 'MISSED'} |"
+            f"| {ratio:.3f} ({ratios[0]:.3f} to {ratios[-1]:.3f}) | {aim} |"
         )
 
 
@@ -211,7 +212,28 @@ def model_rows(bench: Bench) -> Iterator[Row]:
     yield Row("50 small models on one native release: Polygraphy for each", ours, theirs, 1 / 20)
 
 
-GROUPS = {"matrix": matrix_rows, "webgpu": webgpu_rows, "models": model_rows}
+def start_rows(bench: Bench) -> Iterator[Row]:
+    """Where the time of a small run goes: each of its processes, with nothing to do but start."""
+    (model,) = write_models(bench.scratch / "one", 1)
+    native = pypi.python_in(pypi.install("onnxruntime", Target.parse(NATIVE).version))
+    parts = {
+        "The harness's imports": (sys.executable, "import ortmatrix._cli.run, ortmatrix._project.ask"),
+        "Of those, numpy and onnx": (sys.executable, "import numpy, onnx"),
+        "Each of two workers' imports": (native, "import numpy, onnxruntime"),
+        "The imports of `onnx.reference`": (sys.executable, "import onnx.reference.ops"),
+    }
+
+    def start(python: str | Path, code: str) -> float:
+        quick = "import gc, os; gc.disable(); os.environ['OPENBLAS_NUM_THREADS'] = '1'"
+        return bench.timed(python, "-c", f"{quick}; {code}; os._exit(0)")[0]
+
+    sides = [functools.partial(start, *part) for part in parts.values()]
+    theirs, *ours = bench.side_by_side(lambda: bench.polygraphy(model), *sides, rounds=3 * bench.rounds)
+    for name, seconds in zip(parts, ours, strict=True):
+        yield Row(f"{name}: Polygraphy's whole run", seconds, theirs)
+
+
+GROUPS = {"matrix": matrix_rows, "webgpu": webgpu_rows, "models": model_rows, "start": start_rows}
 
 
 def main() -> None:
@@ -224,9 +246,7 @@ def main() -> None:
         bench = Bench(Path(scratch), arguments.rounds)
         targets = [f"--target={target}" for target in (*FOUR_TARGETS, WEBGPU)]
         bench.timed(sys.executable, "-m", "ortmatrix", "setup", *targets)
-        print(
-            "| Work: its baseline | ortmatrix | Baseline | Ratio (range) | At most | |\n" + "|---" * 6 + "|"
-        )
+        print("| Work: its baseline | ortmatrix | Baseline | Ratio (range) | At most |\n" + "|---" * 5 + "|")
         for group in arguments.only or GROUPS:
             for row in GROUPS[group](bench):
                 print(row, flush=True)

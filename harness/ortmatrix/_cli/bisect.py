@@ -20,7 +20,7 @@ def bisect(
         typer.Option("--target", "-t", metavar="RANGE", help="RUNTIME@OLD..NEW:PROVIDER[,OPTION=VALUE]..."),
     ],
     path: Annotated[
-        str | None, typer.Argument(metavar="[PATH]", help="One model or case folder.", show_default=False)
+        str | None, typer.Argument(metavar="PATH", help="One model or case folder.", show_default=False)
     ] = None,
     first: Annotated[bool, typer.Option("--first", help="Stop at the first change that is found.")] = False,
     every: Annotated[bool, typer.Option("--every", help="Try every patch release too.")] = False,

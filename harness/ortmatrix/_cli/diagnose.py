@@ -28,7 +28,9 @@ def diagnose(
     out: flags.Out = None,
     budget: Annotated[
         float,
-        typer.Option(metavar="SECONDS", min=1, max=1e7, help="When it is spent, what is known is reported."),
+        typer.Option(
+            metavar="SECONDS", min=1, max=999_999, help="When it is spent, what is known is reported."
+        ),
     ] = DEFAULT_BUDGET,
     timeout: flags.Timeout = None,
     inputs: flags.Inputs = None,

@@ -7,7 +7,7 @@ import typer
 
 _PATH_HELP = "A model, a case folder, a folder of those, or hf://OWNER/REPO[@REVISION][/FILE or GLOB]."
 
-Paths = Annotated[list[str] | None, typer.Argument(metavar="[PATH]...", help=_PATH_HELP, show_default=False)]
+Paths = Annotated[list[str] | None, typer.Argument(metavar="PATH", help=_PATH_HELP, show_default=False)]
 Suite = Annotated[
     str | None, typer.Option(metavar="NAME", help="Built-in cases: corpus, conformance, hub or large.")
 ]
@@ -23,7 +23,10 @@ Config = Annotated[
 Timeout = Annotated[
     float | None,
     typer.Option(
-        metavar="SECONDS", min=0.001, max=1e7, help="For each load and run. [default: fitted to the model]"
+        metavar="SECONDS",
+        min=0.001,
+        max=999_999,
+        help="For each load and run. [default: fitted to the model]",
     ),
 ]
 Jobs = Annotated[

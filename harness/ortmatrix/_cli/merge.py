@@ -10,7 +10,7 @@ from ortmatrix._records.errors import UsageError
 
 
 def merge(
-    folders: Annotated[list[Path], typer.Argument(metavar="DIR...", help="The shards' folders.")],
+    folders: Annotated[list[Path], typer.Argument(metavar="DIR", help="The shards' folders.")],
     out: flags.Out = None,
     config: flags.Config = None,
 ) -> None:

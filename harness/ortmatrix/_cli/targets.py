@@ -11,7 +11,7 @@ from ortmatrix._records.versions import is_prerelease
 
 def targets(
     runtime: Annotated[
-        str | None, typer.Argument(metavar="[RUNTIME]", help="Only this one, with its pre-releases.")
+        str | None, typer.Argument(metavar="RUNTIME", help="Only this one, with its pre-releases.")
     ] = None,
 ) -> None:
     """List the runtimes, releases, providers, options and presets that can be named."""
