@@ -216,7 +216,7 @@ def start_rows(bench: Bench) -> Iterator[Row]:
     """Where the time of a small run goes: each of its processes, with nothing to do but start."""
     (model,) = write_models(bench.scratch / "one", 1)
     native = pypi.python_in(pypi.install("onnxruntime", Target.parse(NATIVE).version))
-    parts = {
+    parts: dict[str, tuple[str | Path, str]] = {
         "The harness's imports": (sys.executable, "import ortmatrix._cli.run, ortmatrix._project.ask"),
         "Of those, numpy and onnx": (sys.executable, "import numpy, onnx"),
         "Each of two workers' imports": (native, "import numpy, onnxruntime"),

@@ -128,7 +128,7 @@ class Supervisor:
                     while not _record(await worker.receive(), seen):
                         if not overuse:
                             deadline.reschedule(asyncio.get_running_loop().time() + job.timeout)
-        except (TimeoutError, WorkerGoneError, FaultError, ValueError) as error:
+        except (TimeoutError, WorkerGoneError, FaultError, OSError, ValueError) as error:
             seen.spoils_worker = True
             seen.failure = seen.failure or _ending(error, job, seen, overuse)
         seen.log = worker.log.text()
@@ -167,4 +167,4 @@ def _ending(error: Exception, job: Job, seen: Observation, overuse: list[str]) -
         return Failure(Status.TIMEOUT, f"Still {step} after {job.timeout:g} s. --timeout sets this deadline.")
     if isinstance(error, WorkerGoneError):
         return Failure(Status.CRASH, f"{error} while {step} the model")
-    return Failure(Status.FAULT, f"The worker's answer could not be read: {error}")
+    return Failure(Status.FAULT, f"The exchange with the worker failed: {error}")
