@@ -187,17 +187,18 @@ def test_files_in_out_that_are_not_ours_stay(tmp_path):
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
-def test_a_disk_that_fills_up_leaves_the_earlier_run_whole(tmp_path):
-    relu_case(tmp_path / "cases")
+@pytest.mark.parametrize("room", [200, 20_000], ids=["not for the journal", "not for the page"])
+def test_a_disk_that_fills_up_leaves_the_earlier_run_whole(tmp_path, room):
+    save(tmp_path / "cases" / "m.onnx", model("(float[1,4] x) => (float[1,4] y) { y = Neg (x) }"))
     out = ortmatrix(tmp_path, "run", "cases", targets=[NATIVE]).folder
-    before = {path.name: path.read_bytes() for path in out.iterdir()}
-    # Room for the results, and not for their page.
-    little_room = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (20_000, 20_000))
+    before = {path.name: path.read_bytes() for path in out.glob("*.*")}
+    little_room = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
     command = [*COMMAND, "run", "cases", "-t", f"{NATIVE},opt=basic"]
     done = subprocess.run(command, cwd=tmp_path, preexec_fn=little_room, capture_output=True, check=False)
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith(b"ortmatrix: Cannot write")
-    assert {path.name: path.read_bytes() for path in out.iterdir() if path.name != JOURNAL_FILE} == before
+    assert b"Traceback" not in done.stderr
+    assert {path.name: path.read_bytes() for path in out.glob("*.*") if path.name != JOURNAL_FILE} == before
 
 
 def test_2000_cells_in_one_browser_target(tmp_path):

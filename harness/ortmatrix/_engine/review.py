@@ -73,10 +73,9 @@ class Review:
             self._held.append(attempt)
         return waits
 
-    def release(self) -> list[Attempt]:
+    async def release(self) -> list[Attempt]:
         """The held attempts, once `onnx.reference` has had nothing to say against the reference."""
-        opinion = self.opinion
-        if not opinion.done() or opinion.cancelled() or opinion.exception() or opinion.result():
+        if await self.opinion:
             return []
         held, self._held = self._held, []
         return held

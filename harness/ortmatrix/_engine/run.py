@@ -64,11 +64,15 @@ async def run_matrix(request: Request, progress: Progress | None = None) -> Resu
                     journal.close()
                     journal.remove()
     except BaseExceptionGroup as group:
-        raise group.exceptions[0] from None
+        raise _first_of(group) from None
     finally:
         if journal:
             journal.close()
     return results
+
+
+def _first_of(error: BaseException) -> BaseException:
+    return _first_of(error.exceptions[0]) if isinstance(error, BaseExceptionGroup) else error
 
 
 class _Run:
@@ -103,9 +107,11 @@ class _Run:
         for name, examiner in examiners.items():
             if not examiner.case.strict:
                 self._reviews[name] = Review(self._lab, examiner)
-                self._reviews[name].opinion.add_done_callback(self._release_agreed)
         lanes = Lanes(self._lab, examiners, self._deliver, self._progress, isolate=self._request.isolate)
-        await lanes.run(to_run, self._request.jobs or min(usable_cores(), MOST_JOBS))
+        async with asyncio.TaskGroup() as group:
+            for review in self._reviews.values():
+                group.create_task(self._release_agreed(review))
+            await lanes.run(to_run, self._request.jobs or min(usable_cores(), MOST_JOBS))
         for review in self._reviews.values():
             for attempt in await review.conclude():
                 self._finish(attempt.slot, attempt.cell)
@@ -150,10 +156,9 @@ class _Run:
         if name not in self._reviews or not self._reviews[name].holds(attempt):
             self._finish(attempt.slot, attempt.cell)
 
-    def _release_agreed(self, _: object) -> None:
-        for review in self._reviews.values():
-            for attempt in review.release():
-                self._finish(attempt.slot, attempt.cell)
+    async def _release_agreed(self, review: Review) -> None:
+        for attempt in await review.release():
+            self._finish(attempt.slot, attempt.cell)
 
     def _finish(self, slot: Slot, cell: Cell) -> None:
         # A cell that never had a reference must be tried again, so it gets no fingerprint.

@@ -59,6 +59,8 @@ def run_tool(
                 kill_tree(process.pid)
     if process.returncode:
         said = " ".join((errors or output).split())
+        if "no space left" in said.lower():
+            fix = "Make room, or set ORTMATRIX_CACHE to another folder."
         said = said if len(said) < 600 else f"{said[:300]} ... {said[-300:]}"
         raise FaultError(
             f"Could not {doing}: {said.rstrip('.') or f'exit status {process.returncode}'}. {fix}"
