@@ -9,6 +9,8 @@ nox.options.reuse_venv = "yes"
 nox.options.sessions = ["lint", "tests"]
 
 os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+# uv installs no bytecode, so with this set, as in many containers, every process would compile numpy anew.
+os.environ.pop("PYTHONDONTWRITEBYTECODE", None)
 
 PROJECT = nox.project.load_toml("pyproject.toml")
 NATIVE_RELEASES = ["1.17.3", "1.20.1", "1.23.2", "1.32.0"]
