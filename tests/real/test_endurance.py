@@ -3,6 +3,7 @@
 import functools
 import json
 import os
+import re
 import resource
 import shutil
 import signal
@@ -22,6 +23,7 @@ from making import (
     NATIVE,
     OLD_NATIVE,
     WASM,
+    WEBGPU,
     X,
     case_folder,
     model,
@@ -69,14 +71,18 @@ def test_an_interrupted_run_keeps_its_cells_leaves_nothing_and_resumes(tmp_path,
     with start(tmp_path, "-t", NATIVE, "-t", WASM, "--jobs", "2") as run:
         wait_for(lambda: finished_cells(tmp_path) == 2)
         children = run.children(recursive=True)
-        # A terminal sends Ctrl-C to the whole group.
-        (os.killpg if sent is signal.SIGINT else os.kill)(run.pid, sent)
+        words = " ".join(word for child in children for word in child.cmdline())
+        profile = Path(re.search(r"--user-data-dir=(\S+)", words)[1])
+        assert profile.is_dir()
+        # A terminal and `timeout` signal the whole group, Playwright's driver included.
+        (os.kill if sent is signal.SIGKILL else os.killpg)(run.pid, sent)
         assert run.wait(PATIENCE) == (-sent if sent is signal.SIGKILL else 130)
     wait_for(lambda: all(map(is_gone, children)))
     if sent is not signal.SIGKILL:
         written = json.loads((tmp_path / "reports/latest/results.json").read_bytes())
         assert (written["complete"], len(written["cells"])) == (False, 2)
     wait_for(lambda: not list(Path(tempfile.gettempdir()).glob(f"ortmatrix-run-{run.pid}-*")))
+    wait_for(lambda: not profile.exists())
     relu_case(tmp_path / "cases" / "b")
     resumed = ortmatrix(tmp_path, "run", "cases", "--reuse", "reports/latest", targets=[NATIVE, WASM])
     assert resumed.status == 0
@@ -207,3 +213,13 @@ def test_2000_cells_in_one_browser_target(tmp_path):
         shutil.copytree(first, first.with_name(str(number)))
     ran = ortmatrix(tmp_path, "run", "cases", "--jobs", "1", targets=[WASM])
     assert list(ran.statuses.values()) == ["pass"] * 2000
+
+
+def test_a_temporary_folder_with_a_long_path_works_and_is_left_empty(tmp_path):
+    temporary = tmp_path / ("long" * 20)
+    temporary.mkdir()
+    ran = ortmatrix(
+        tmp_path, "run", relu_case(tmp_path / "relu"), targets=[WASM, WEBGPU], env={"TMPDIR": str(temporary)}
+    )
+    assert list(ran.statuses.values()) == ["pass", "pass"]
+    assert list(temporary.iterdir()) == []

@@ -2,10 +2,14 @@
 
 import asyncio
 import contextlib
+import os
+import re
 import secrets
-from collections.abc import AsyncIterator
+import sys
+from collections.abc import AsyncIterator, Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from unittest import mock
 
 import psutil
 from playwright.async_api import Browser, Error, Playwright, async_playwright
@@ -16,6 +20,7 @@ from ortmatrix._runtimes.shared import Shared
 from ortmatrix._runtimes.tools import kill_tree, quiet_environment
 
 CLOSE_SECONDS = 3
+LONGEST_TEMPORARY_PATH = 55
 _FLAGS = [
     "--enable-unsafe-webgpu",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
@@ -45,7 +50,10 @@ class Chromium:
 
 
 class BrowserPool:
-    def __init__(self, playwright: Playwright, executable: Path | FaultError, shared: Shared) -> None:
+    def __init__(
+        self, playwright: Playwright, executable: Path | FaultError, shared: Shared, temporary: str
+    ) -> None:
+        self._temporary = temporary
         self._playwright, self._executable, self._shared = playwright, executable, shared
         self._idle: list[Chromium] = []
         self._open: list[Chromium] = []
@@ -59,7 +67,7 @@ class BrowserPool:
         try:
             return await self._launch(adapter)
         except Error as error:
-            said = " ".join(error.message.split())[:600]
+            said = " ".join(re.sub(r".*<launching>.*", "", error.message).split())[:600]
             raise FaultError(
                 f"{self._executable} did not start: {said}. Run `ortmatrix setup`, or set {BROWSER_VARIABLE} "
                 "to a working Chrome or Chromium."
@@ -91,7 +99,7 @@ class BrowserPool:
             browser = await self._playwright.chromium.launch(
                 executable_path=self._executable,
                 args=[*_FLAGS, *_ADAPTER_FLAGS[adapter], marker],
-                env={**quiet_environment({"TMPDIR": str(self._shared.scratch)})},
+                env={**quiet_environment({"TMPDIR": self._temporary})},
                 chromium_sandbox=sandbox,
                 # Playwright's own handling of signals would look like a crash.
                 handle_sigint=False,
@@ -118,6 +126,19 @@ def _find_process(marker: str) -> int | None:
     return None
 
 
+@contextlib.contextmanager
+def _short_name(folder: Path) -> Iterator[str]:
+    """On Linux, Chromium aborts unless the path of a socket in its temporary folder fits in 108 bytes."""
+    if sys.platform != "linux" or len(bytes(folder)) <= LONGEST_TEMPORARY_PATH:
+        yield str(folder)
+        return
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        yield f"/proc/{os.getpid()}/fd/{descriptor}"
+    finally:
+        os.close(descriptor)
+
+
 @contextlib.asynccontextmanager
 async def open_pool(shared: Shared) -> AsyncIterator[BrowserPool]:
     executable: Path | FaultError
@@ -125,10 +146,13 @@ async def open_pool(shared: Shared) -> AsyncIterator[BrowserPool]:
         executable = await asyncio.to_thread(get_browser, system_packages=False)
     except FaultError as error:
         executable = error  # kept, so that each target does not try the download again
-    playwright = await async_playwright().start()
-    pool = BrowserPool(playwright, executable, shared)
-    try:
-        yield pool
-    finally:
-        await pool.close()
-        await playwright.stop()
+    # The driver keeps profiles in its temporary folder, and leaves them if it is killed. It takes no `env`.
+    with mock.patch.dict(os.environ, dict.fromkeys(("TMPDIR", "TEMP"), str(shared.scratch))):
+        playwright = await async_playwright().start()
+    with _short_name(shared.scratch) as temporary:
+        pool = BrowserPool(playwright, executable, shared, temporary)
+        try:
+            yield pool
+        finally:
+            await pool.close()
+            await playwright.stop()
