@@ -13,10 +13,6 @@ from ortmatrix._records.values import Tensor, Value
 from ortmatrix._records.wire import numpy_dtype
 
 
-def read_value(path: Path, port: Port) -> Value:
-    return read_named_value(path, port)[1]
-
-
 def read_named_value(path: Path, port: Port) -> tuple[str, Value]:
     """The name written inside the file, which may be empty, and the value."""
     kinds = {"tensor": onnx.TensorProto, "sequence": onnx.SequenceProto, "map": onnx.MapProto}
