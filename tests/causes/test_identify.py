@@ -125,10 +125,26 @@ def test_webgl_is_blamed_for_rounding_and_narrowing_but_not_for_any_error(actual
 
 
 def test_saturation_needs_a_processor_without_vnni():
-    product = model("uint8-times-int8")
+    product = model("uint8-times-int8", operators=["MatMulInteger"])
     assert cause(NATIVE, product, features=["avx2"]) == "u8s8-saturation"
     assert cause(NATIVE, product, features=["avx2", "avx_vnni"]) is None
     assert cause(NATIVE, product, features=["asimd"]) is None
+
+
+@pytest.mark.parametrize(
+    ("target", "on_gpu", "fell_back", "expected"),
+    [
+        ("onnxruntime-webgpu@1.27.0:webgpu", 0, "", "u8s8-saturation"),
+        ("onnxruntime-node@1.31.1:webgpu", 1, "MatMulInteger", "u8s8-saturation"),
+        ("onnxruntime-node@1.31.1:webgpu", 1, "Cast", None),
+        (JSEP, 0, "MatMulInteger", None),  # it falls back to WebAssembly, which is exact
+    ],
+)
+def test_a_cpu_kernel_is_blamed_for_a_node_that_fell_back_to_it(target, on_gpu, fell_back, expected):
+    product = model("uint8-times-int8", operators=["MatMulInteger", "Cast"])
+    fallbacks = [Fallback(operator=fell_back, count=1)] if fell_back else []
+    placement = {"webgpu": on_gpu, "cpu": 2 - on_gpu}
+    assert cause(target, product, features=["avx2"], placement=placement, fallbacks=fallbacks) == expected
 
 
 def test_a_lossy_fusion_explains_only_a_slight_error():

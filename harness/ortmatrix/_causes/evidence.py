@@ -57,7 +57,7 @@ def fits_target(sign: Sign, evidence: Evidence) -> bool:
     level = target.option("opt", "all")
     return (
         (not sign.runtime or any(fnmatchcase(target.runtime, name) for name in sign.runtime))
-        and (not sign.provider or target.provider in sign.provider)
+        and (not sign.provider or not _providers(sign, evidence).isdisjoint(sign.provider))
         # Under a binding that does not pin the native library, the library's release is what counts.
         and (sign.versions == "*" or in_range(target.option("ort", target.version), sign.versions))
         and sign.implementation in ("", _implementation(evidence))
@@ -79,6 +79,15 @@ def fits_values(sign: Sign, evidence: Evidence) -> bool:
 
         return not extremes(evidence.inputs).isdisjoint(sign.inputs)
     return True
+
+
+def _providers(sign: Sign, evidence: Evidence) -> set[str]:
+    """A node that fell back meets the faults of the CPU's kernels, whatever provider was asked for."""
+    target, counts = evidence.target, evidence.placement or {}
+    wholly = 0 < counts.get("cpu", 0) == sum(counts.values())
+    if wholly or any(fallback.operator in sign.operators for fallback in evidence.fallbacks):
+        return {target.provider, "wasm" if target.runtime == "onnxruntime-web" else "cpu"}
+    return {target.provider}
 
 
 def _implementation(evidence: Evidence) -> str:
