@@ -21,7 +21,20 @@ from ortmatrix._runtimes.tools import kill_tree, quiet_environment
 
 CLOSE_SECONDS = 3
 LONGEST_TEMPORARY_PATH = 55
+_FEATURES_OFF = (
+    # The address bar's pages, which nobody sees, are half of the work of starting the browser.
+    "WebUIOmniboxPopup",
+    "WebUIOmniboxAimPopup",
+    # This list replaces Playwright's, so it must also name the features that look for the network.
+    "AimEnabled",
+    "MediaRouter",
+    "NetworkTimeServiceQuerying",
+    "OptimizationHints",
+    "PreconnectToSearch",
+    "msForceBrowserSignIn",
+)
 _FLAGS = [
+    f"--disable-features={','.join(_FEATURES_OFF)}",
     "--enable-unsafe-webgpu",
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
     "--no-proxy-server",
