@@ -1,5 +1,6 @@
 """What a target needs from the system: a compiler, an engine or a driver, and the packages that hold it."""
 
+import contextlib
 import hashlib
 import shutil
 import sys
@@ -8,6 +9,7 @@ from dataclasses import dataclass
 from pathlib import Path
 
 from ortmatrix._records.errors import UnavailableError
+from ortmatrix._records.places import cache_folder
 from ortmatrix._records.target import Target
 from ortmatrix._runtimes.chromium import is_root
 from ortmatrix._runtimes.tools import run_tool
@@ -40,6 +42,15 @@ class Toolchain:
 
     def install(self) -> None:
         """Through apt, as root or through sudo. Elsewhere it does nothing, and `require` says what to do."""
+        from filelock import FileLock
+
+        # apt refuses a second caller, and a package that it has half installed would look present.
+        with contextlib.ExitStack() as turn:
+            with contextlib.suppress(OSError):  # a read-only cache still works
+                turn.enter_context(FileLock(cache_folder() / "apt.lock"))
+            self._install_missing()
+
+    def _install_missing(self) -> None:
         missing = self._missing()
         as_root = [] if is_root() else ["sudo", *["--non-interactive"] * (not sys.stdin.isatty())]
         if not missing or not all(shutil.which(program) for program in ("apt-get", *as_root[:1])):
