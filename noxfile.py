@@ -91,7 +91,9 @@ def tests(session: nox.Session) -> None:
     """Run the tests, real runtimes and browser included. Arguments after -- go to pytest."""
     install(session, "test")
     session.run("ortmatrix", "setup")
-    session.run("pytest", *session.posargs)
+    # A file's tests share runs, so each file stays in one process. Those with long installs start early.
+    side_by_side = ("--numprocesses=2", "--dist=loadfile", "--no-loadscope-reorder")
+    session.run("pytest", *side_by_side, *session.posargs)
 
 
 @nox.session
