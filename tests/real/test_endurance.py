@@ -27,6 +27,7 @@ from making import (
     X,
     case_folder,
     model,
+    normal,
     ortmatrix,
     relu_case,
     save,
@@ -193,18 +194,25 @@ def test_files_in_out_that_are_not_ours_stay(tmp_path):
     assert [path.read_text() for path in theirs] == ["mine"] * 3
 
 
-@pytest.mark.parametrize("room", [200, 20_000], ids=["not for the journal", "not for the page"])
+@pytest.mark.parametrize(
+    "room", [200, 8000, 20_000], ids=["not for the journal", "not for the kept case", "not for the page"]
+)
 def test_a_disk_that_fills_up_leaves_the_earlier_run_whole(tmp_path, room):
-    save(tmp_path / "cases" / "m.onnx", model("(float[1,4] x) => (float[1,4] y) { y = Neg (x) }"))
+    def contents():
+        return {path: path.read_bytes() for path in out.rglob("*.*") if path.name != JOURNAL_FILE}
+
+    made = model("(float[1,4] x) => (float[1,750] y) { y = MatMul (x, w) }", w=normal(4, 750))
+    save(tmp_path / "cases" / "m.onnx", made)
     out = ortmatrix(tmp_path, "run", "cases", targets=[NATIVE]).folder
-    before = {path.name: path.read_bytes() for path in out.glob("*.*")}
+    before = contents()
+    assert out / "cases/m/model.onnx" in before
     little_room = functools.partial(resource.setrlimit, resource.RLIMIT_FSIZE, (room, room))
     command = [*COMMAND, "run", "cases", "-t", f"{NATIVE},opt=basic"]
     done = subprocess.run(command, cwd=tmp_path, preexec_fn=little_room, capture_output=True, check=False)
     assert done.returncode == 2
     assert done.stderr.splitlines()[-1].startswith(b"ortmatrix: Cannot write")
     assert b"Traceback" not in done.stderr
-    assert {path.name: path.read_bytes() for path in out.glob("*.*") if path.name != JOURNAL_FILE} == before
+    assert contents() == before
 
 
 def test_2000_cells_in_one_browser_target(tmp_path):

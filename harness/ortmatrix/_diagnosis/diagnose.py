@@ -25,7 +25,7 @@ from ortmatrix._engine.examiner import Examiner
 from ortmatrix._engine.lab import Lab
 from ortmatrix._engine.lanes import Attempt
 from ortmatrix._engine.machine import describe_machine
-from ortmatrix._engine.out_folder import check_folder
+from ortmatrix._engine.out_folder import check_folder, replacing, write_case
 from ortmatrix._engine.plan import Column, Slot
 from ortmatrix._engine.reference import Reference, candidates
 from ortmatrix._engine.review import Review
@@ -219,11 +219,11 @@ class _Inquiry:
 
     def _save(self, confirmed: reproducer.Reproducer) -> None:
         diagnosis, case = self._diagnosis, confirmed.examiner.case
-        with reproducer.saved(case, self._out) as folder:
-            diagnosis.reproducer, diagnosis.reproducer_nodes = folder.name, case.facts.nodes
-            diagnosis.standalone = (
-                write_standalone(case, self._target, folder).relative_to(self._out).as_posix()
-            )
+        with replacing(self._out / "reproducer") as draft:
+            write_case(case, draft.folder, may_link=False)
+            script = write_standalone(case, self._target, draft.folder)
+            diagnosis.reproducer, diagnosis.reproducer_nodes = draft.home.name, case.facts.nodes
+            diagnosis.standalone = f"{draft.home.name}/{script.name}"
             diagnosis.upstream_report = upstream_report(diagnosis, confirmed)
-            (folder / UPSTREAM_FILE).write_text(diagnosis.upstream_report, encoding="utf-8")
+            (draft.folder / UPSTREAM_FILE).write_text(diagnosis.upstream_report, encoding="utf-8")
         diagnosis.notes.append(reproducer.WEIGHTS_WARNING)

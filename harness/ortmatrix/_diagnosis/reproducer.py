@@ -1,9 +1,8 @@
 """Turning a failing piece into a case folder that anyone can run, confirmed as they would run it."""
 
 import contextlib
-from collections.abc import AsyncIterator, Iterator
+from collections.abc import AsyncIterator
 from dataclasses import dataclass, replace
-from pathlib import Path
 
 from ortmatrix._cases.graph import read_facts
 from ortmatrix._diagnosis.probe import Symptom
@@ -11,9 +10,7 @@ from ortmatrix._engine.cells import make_cell
 from ortmatrix._engine.chores import ChoreError
 from ortmatrix._engine.examiner import Examiner
 from ortmatrix._engine.lab import Lab
-from ortmatrix._engine.out_folder import claim, seal, write_case
 from ortmatrix._records.case import Case
-from ortmatrix._records.files import cannot_write
 from ortmatrix._records.job import Failure
 from ortmatrix._records.results import Cell
 from ortmatrix._records.status import Status
@@ -62,17 +59,3 @@ async def _packings(lab: Lab, piece: Case) -> AsyncIterator[Case]:
         if (model := folder / "model.onnx").is_file():
             yield replace(piece, model=model, facts=read_facts(model))
     yield piece
-
-
-@contextlib.contextmanager
-def saved(case: Case, out: Path) -> Iterator[Path]:
-    """The reproducer's folder, to which more may be added."""
-    try:
-        folder = claim(out / "reproducer")
-        try:
-            write_case(case, folder, may_link=False)
-            yield folder
-        finally:
-            seal(folder)
-    except OSError as error:
-        raise cannot_write(out / "reproducer", error) from None

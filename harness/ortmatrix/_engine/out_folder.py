@@ -1,8 +1,11 @@
 """What a run leaves in its folder. It never replaces or removes a file that ortmatrix did not write."""
 
+import contextlib
 import json
 import re
 import shutil
+from collections.abc import Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
 from ortmatrix._cases.external_data import place_data
@@ -28,22 +31,48 @@ def check_folder(folder: Path) -> None:
                 )
 
 
-def claim(folder: Path) -> Path:
-    """An empty folder of that name, or of a numbered one if someone else's files are in the way."""
+@dataclass(frozen=True)
+class Draft:
+    folder: Path  # to write into
+    home: Path  # where it will be
+
+
+@contextlib.contextmanager
+def replacing(place: Path) -> Iterator[Draft]:
+    """A folder that takes the place only once it is whole, so that a full disk leaves the earlier one."""
+    try:
+        home = _free_name(place)
+        draft = home.with_name(f".ortmatrix-draft-{home.name}")
+        shutil.rmtree(draft, ignore_errors=True)  # a killed run's
+        draft.mkdir(parents=True)
+        try:
+            yield Draft(draft, home)
+            (draft / WRITTEN_LIST).write_text(json.dumps(_files_in(draft)), encoding="utf-8")
+            if home.exists():
+                shutil.rmtree(home)
+            draft.rename(home)
+        finally:
+            shutil.rmtree(draft, ignore_errors=True)
+    except OSError as error:
+        raise cannot_write(place, error) from None
+
+
+def _free_name(place: Path) -> Path:
+    """That name, or a numbered one if someone else's files are in the way."""
     for number in range(1, 1000):
-        candidate = folder.with_name(f"{folder.name}-{number}") if number > 1 else folder
-        listed = candidate / WRITTEN_LIST
-        ours = {WRITTEN_LIST, *json.loads(listed.read_bytes())} if listed.is_file() else set()
-        if not candidate.is_file() and set(_files_in(candidate)) <= ours:
-            shutil.rmtree(candidate, ignore_errors=True)
-            candidate.mkdir(parents=True)
+        candidate = place.with_name(f"{place.name}-{number}") if number > 1 else place
+        if candidate.is_file() or candidate.is_symlink():
+            continue
+        if set(_files_in(candidate)) <= _ours(candidate):
             return candidate
-    raise UsageError(f"{folder} and its numbered namesakes all hold other files. Name another --out.")
+    raise UsageError(f"{place} and its numbered namesakes all hold other files. Name another --out.")
 
 
-def seal(folder: Path) -> None:
-    """Lists a claimed folder's files, so that a later run may replace them."""
-    (folder / WRITTEN_LIST).write_text(json.dumps(_files_in(folder)), encoding="utf-8")
+def _ours(folder: Path) -> set[str]:
+    try:
+        return {WRITTEN_LIST, *json.loads((folder / WRITTEN_LIST).read_bytes())}
+    except (FileNotFoundError, ValueError):
+        return set()
 
 
 def _files_in(folder: Path) -> list[str]:
@@ -56,15 +85,9 @@ def keep_case(case: Case, out: Path, taken: set[str]) -> str:
     while name.lower() in taken:
         name += "_"
     taken.add(name.lower())
-    try:
-        folder = claim(out / "cases" / name)
-        try:
-            write_case(case, folder)
-        finally:
-            seal(folder)
-    except OSError as error:
-        raise cannot_write(out / "cases" / name, error) from None
-    return folder.relative_to(out).as_posix()
+    with replacing(out / "cases" / name) as draft:
+        write_case(case, draft.folder)
+    return draft.home.relative_to(out).as_posix()
 
 
 def write_case(case: Case, folder: Path, *, may_link: bool = True) -> None:

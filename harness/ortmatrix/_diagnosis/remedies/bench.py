@@ -18,9 +18,8 @@ from ortmatrix._diagnosis.snippets.paste import snippet
 from ortmatrix._engine.cells import make_cell
 from ortmatrix._engine.examiner import Examiner
 from ortmatrix._engine.lab import Lab, worker_key
-from ortmatrix._engine.out_folder import claim, seal, write_case
+from ortmatrix._engine.out_folder import replacing, write_case
 from ortmatrix._records.case import Case
-from ortmatrix._records.files import cannot_write
 from ortmatrix._records.results import Cell
 from ortmatrix._records.status import Status
 from ortmatrix._records.target import Target
@@ -135,23 +134,14 @@ class Bench:
         variant = trial.variant
         case = variant.case if variant else replace(self.examiner.case, model=self.examiner.original.model)
         code = snippet(case, trial.target)
-        place = self._new_place(kind, trial)
-        try:
-            folder = claim(place)
-            try:
-                if variant:
-                    # A large case would be linked, and this one's files end with the scratch folder.
-                    write_case(replace(case, facts=replace(case.facts, size=0)), folder)
-                elif case.facts.size <= COPIED_BYTES:  # so that the code runs where it is
-                    place_data(
-                        case.model, (case.model.name, *case.facts.external_files), folder, shutil.copyfile
-                    )
-                (folder / code.file_name).write_text(code.text, encoding="utf-8")
-            finally:
-                seal(folder)
-        except OSError as error:
-            raise cannot_write(place, error) from None
-        inside = folder.relative_to(self._out).as_posix()
+        with replacing(self._new_place(kind, trial)) as draft:
+            if variant:
+                write_case(case, draft.folder, may_link=False)  # its files end with the scratch folder
+            elif case.facts.size <= COPIED_BYTES:  # so that the code runs where it is
+                files = (case.model.name, *case.facts.external_files)
+                place_data(case.model, files, draft.folder, shutil.copyfile)
+            (draft.folder / code.file_name).write_text(code.text, encoding="utf-8")
+        inside = draft.home.relative_to(self._out).as_posix()
         return Remedy(
             summary=summary,
             target=str(trial.target),
