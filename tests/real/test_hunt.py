@@ -80,6 +80,17 @@ def test_a_later_hunt_finds_nothing_new_and_remembers_the_earlier_ones_faults(pa
     assert later["remembered"]["onnxruntime@*:cpu"][: len(remembered)] == remembered
 
 
+def test_it_hunts_on_the_release_that_the_project_pins(tmp_path):
+    (tmp_path / "requirements.txt").write_text("onnxruntime==1.20.1\n")
+    (tmp_path / "ortmatrix.toml").write_text(
+        'pinned = "requirements.txt"\ntargets = "onnxruntime@pinned:cpu"\n'
+    )
+    ran = ortmatrix(tmp_path, "hunt", "--op", "Relu", "--seed", 1, "--count", 2, "--no-releases")
+    assert [tally.target for tally in read_findings(tmp_path / "reports" / "latest").targets] == [
+        OLD_NATIVE
+    ], ran
+
+
 def test_the_page_shows_the_finding(padded):
     finding = pad_fusion(padded.json("findings.json")["findings"])
     with sync_playwright() as playwright:

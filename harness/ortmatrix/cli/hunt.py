@@ -38,7 +38,10 @@ def hunt(
     targets: Annotated[
         list[str] | None,
         typer.Option(
-            "--target", "-t", metavar="TARGET", help=f"Where to hunt. [default: {', '.join(DEFAULT_TARGETS)}]"
+            "--target",
+            "-t",
+            metavar="TARGET",
+            help=f"Where to hunt. [default: the configuration's `targets`, or {', '.join(DEFAULT_TARGETS)}]",
         ),
     ] = None,
     minutes: Annotated[
@@ -123,7 +126,8 @@ def hunt(
     models = _facts_of(paths)
     earlier = [read_findings(path) for path in known or ()]
     with LiveProgress() as progress, contextlib.ExitStack() as stack:
-        columns = resolve_columns(targets or project.settings.targets or list(DEFAULT_TARGETS))
+        named = targets or project.settings.targets or DEFAULT_TARGETS
+        columns = resolve_columns(*project.targets(named, None, "quick"))
         if fault := next((column.fault for column in columns if column.fault), ""):
             raise FaultError(fault)
         notes = []
