@@ -44,6 +44,7 @@ class RewrittenModel:
     summaries: tuple[str, ...] = ()  # what each rewrite did
     notes: tuple[str, ...] = ()
     steps: tuple[AppliedStep, ...] = ()
+    is_own_judge: bool = False  # the original gave no outputs for some data set, so the changed model did
 
 
 @dataclass(frozen=True)
@@ -111,7 +112,7 @@ async def rewrite_model(
     case, applied = await rewrite_case(workers, before, target, steps)
     summaries = tuple(step.summary for step in applied)
     notes = tuple(note for step in applied for note in step.notes)
-    if any(data_set.outputs is None for data_set in case.data_sets):
+    if is_own_judge := any(data_set.outputs is None for data_set in case.data_sets):
         notes += (NO_ORIGINAL,)
     elif case.data_sets is before.data_sets:
         oracle = replace(original, model=case.model, facts=case.facts)
@@ -120,7 +121,7 @@ async def rewrite_model(
     kept = Lazy(len(case.data_sets), lambda index: replace(case.data_sets[index], generated=False))
     oracle = await build_oracle(workers, replace(case, data_sets=kept, spare_sets=tuple))
     # The original's faulty axes still apply: at other sizes, the outputs must have their declared shapes.
-    return RewrittenModel(replace(oracle, axes=original.axes), names, summaries, notes, applied)
+    return RewrittenModel(replace(oracle, axes=original.axes), names, summaries, notes, applied, is_own_judge)
 
 
 def _shapes_in_common(case: Case) -> dict[str, list[int]]:

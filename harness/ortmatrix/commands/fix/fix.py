@@ -156,7 +156,7 @@ def _notes_of_good_targets(result: Repair) -> list[str]:
 
 def _doubts(result: Repair) -> list[str]:
     """Say where the original could not be the judge."""
-    if not (result.rewritten and NO_ORIGINAL in result.rewritten.notes):
+    if not (result.rewritten and result.rewritten.is_own_judge):
         return []
     if any(step.name == "free-reshapes" for step in result.chain):
         return [
