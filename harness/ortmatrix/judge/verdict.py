@@ -59,8 +59,10 @@ class Verdict:
         return replace(self, findings=(*self.findings, finding)) if finding else self
 
 
-def judge(case: Case, data_set: DataSet, actual: Values, known: Sensitivity) -> Verdict:
-    """Judge a run's outputs against those that the data set expects."""
+def judge(
+    case: Case, data_set: DataSet, actual: Values, known: Sensitivity, *, with_metrics: bool = True
+) -> Verdict:
+    """Judge a run's outputs against those that the data set expects. The metrics do not affect the status."""
     assert data_set.outputs is not None
     subjects = []
     for output, expected in data_set.outputs.items():
@@ -72,7 +74,7 @@ def judge(case: Case, data_set: DataSet, actual: Values, known: Sensitivity) -> 
             tensor = first_look(name, output, got, wanted, case.tolerance_for(output), case.facts.operators)
             subjects.append(Subject(tensor, got, wanted, case, known))
     judged = apply_rules(subjects)
-    tensors = tuple(_measured(subject, actual, data_set) for subject in judged)
+    tensors = tuple(_measured(s, actual, data_set) if with_metrics else s.tensor for s in judged)
     verdict = Verdict((), tensors, tuple(data_set.outputs))
     if verdict.status is not Status.PASS:
         return verdict

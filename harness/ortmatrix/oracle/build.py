@@ -5,7 +5,6 @@ from dataclasses import replace
 
 import numpy as np
 
-from ortmatrix.causes.catalogue import catalogue
 from ortmatrix.graph.shapes import GROWERS, infer_sizes
 from ortmatrix.inputs.data_sets import joined
 from ortmatrix.oracle.axis_faults import AxisFaults
@@ -42,11 +41,7 @@ async def _expected_outputs(workers: Workers, given: Case, case: Case, axes: Axi
     wants_second_opinion = not (case.exact or case.from_source)
     if wants_second_opinion and is_small(case):
         workers.side_process.warm_up()
-    finding = find_reference(workers, case)
-    if wants_second_opinion:  # that needs the catalogue, which is read while the harness would only wait
-        reference, _ = await asyncio.gather(finding, asyncio.to_thread(catalogue))
-    else:
-        reference = await finding
+    reference = await find_reference(workers, case)
     await axes.examine(reference)
     if isinstance(reference, NoReference):
         return _by_own_outputs(workers, given, case, reference)

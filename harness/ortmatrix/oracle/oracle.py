@@ -134,13 +134,16 @@ class Oracle:
         """Return the frozen axis or the wrongly declared output that a target's run shows, if any."""
         return await self.axes.shown_by(self.facts, data_set.inputs, outcome) if self.axes else None
 
-    async def compare(self, index: int, data_set: DataSet, actual: Values) -> Verdict:
+    async def compare(
+        self, index: int, data_set: DataSet, actual: Values, *, with_metrics: bool = True
+    ) -> Verdict:
         """Judge outputs against `data_set`'s. Noise and ties are measured only once there is a mismatch."""
-        verdict = judge(self.case, data_set, actual, Sensitivity(random=self.measurements.random))
+        given = functools.partial(judge, self.case, data_set, actual, with_metrics=with_metrics)
+        verdict = given(Sensitivity(random=self.measurements.random))
         if verdict.status is Status.MISMATCH and not self.given.exact and index >= BLOCK:
-            verdict = judge(self.case, data_set, actual, await self.measurements.typical())
+            verdict = given(await self.measurements.typical())
         if verdict.status is Status.MISMATCH and not self.given.exact:
-            verdict = judge(self.case, data_set, actual, await self.measurements.sensitivity(index))
+            verdict = given(await self.measurements.sensitivity(index))
         return verdict
 
     async def _by_layers(

@@ -46,16 +46,18 @@ async def with_second_opinion(opinions: SecondOpinions, oracle: Oracle) -> Oracl
     """Return the oracle unchanged, with a note, with other expected outputs, or with a rival answer."""
     case, reference = oracle.case, oracle.reference
     assert isinstance(reference, Reference)
-    faults = await asyncio.to_thread(_known_faults, oracle, reference)
     if not is_small(case):
-        return _unchecked(oracle, reference.target, faults, f"the model is too large for {EVALUATOR}")
+        return await _unchecked(oracle, reference, f"the model is too large for {EVALUATOR}")
     first = list(itertools.takewhile(_suits_evaluator, case.data_sets[:MOST_WITH_EDGES]))
     first = first if any(data_set.edge for data_set in first) else first[:FIRST_DATA_SETS]
     evaluated = await _evaluate(opinions, oracle, range(len(first)))
     if not evaluated:
         reason = f"{EVALUATOR} cannot run the model" if first else f"its data is too large for {EVALUATOR}"
-        return _unchecked(oracle, reference.target, faults, reason)
-    if not await _differs(oracle, first, evaluated, in_any_way=bool(faults)):
+        return await _unchecked(oracle, reference, reason)
+    if not await _differs(oracle, first, evaluated, in_any_way=True):
+        return oracle
+    faults = await asyncio.to_thread(_known_faults, oracle, reference)
+    if not (faults or await _differs(oracle, first, evaluated, in_any_way=False)):
         return oracle
     rival = Expected(Origin.SECOND_OPINION, EVALUATOR, evaluated)
     by_evaluator = [replace(data_set, outputs=run) for data_set, run in zip(first, evaluated, strict=True)]
@@ -104,10 +106,11 @@ def _known_faults(oracle: Oracle, reference: Reference) -> list[Cause]:
     return silent_faults(evidence)
 
 
-def _unchecked(oracle: Oracle, reference: Target, faults: Sequence[Cause], reason: str) -> Oracle:
+async def _unchecked(oracle: Oracle, reference: Reference, reason: str) -> Oracle:
     """Say that nothing checked the reference, and put the case in doubt if that has a known fault."""
+    faults = await asyncio.to_thread(_known_faults, oracle, reference)
     notes = [
-        f"No second opinion checked the reference, {reference}, because {reason}. "
+        f"No second opinion checked the reference, {reference.target}, because {reason}. "
         "A fault that it shares with the targets would pass."
     ]
     notes += [
@@ -173,7 +176,7 @@ async def _differs(
     with `in_any_way`.
     """
     for index, (data_set, outputs) in enumerate(zip(data_sets, runs, strict=True)):
-        verdict = await oracle.compare(index, data_set, outputs)
+        verdict = await oracle.compare(index, data_set, outputs, with_metrics=False)
         if verdict.status is Status.MISMATCH and (
             in_any_way or any(output.wrong for output in verdict.outputs)
         ):

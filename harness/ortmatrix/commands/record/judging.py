@@ -38,8 +38,10 @@ class AskedOracle(Oracle):
         self.verdicts[index] = await super().verdict(index, asked, seen)
         return self.verdicts[index]
 
-    async def compare(self, index: int, data_set: DataSet, actual: Values) -> Verdict:
-        return await super().compare(index, _only_asked(data_set, actual), actual)
+    async def compare(
+        self, index: int, data_set: DataSet, actual: Values, *, with_metrics: bool = True
+    ) -> Verdict:
+        return await super().compare(index, _only_asked(data_set, actual), actual, with_metrics=with_metrics)
 
 
 def _only_asked(data_set: DataSet, actual: Values) -> DataSet:
