@@ -55,3 +55,17 @@ def test_an_earlier_releases_run_is_cleaned_and_models_named_by_path_stay_apart(
     assert not any(marker in safe.model_dump_json() for marker in ("MARK", tmp_path.name))
     assert [w.data_set for w in safe.cells[0].worst_samples] == ["sample 1", "a sample file"]
     assert safe.cases[0].name == safe.cells[0].case != safe.cells[1].case
+
+
+@pytest.mark.parametrize("path", ["/home/MARK/m.onnx", r"C:\Users\MARK\m.onnx"])
+def test_a_path_goes_from_any_part_of_a_cell_and_the_original_keeps_it(path):
+    parts = [
+        {"log": path},
+        {"notes": [path]},
+        {"experiments": {path: "pass"}},
+        {"worst_samples": [WorstSample(data_set="a", output=path)]},
+        {"from_a_later_release": [path]},
+    ]
+    run = Results(format=1, cells=[cell("abs", NATIVE, **part) for part in parts])
+    assert "MARK" not in redacted(run).model_dump_json()
+    assert all("MARK" in own.model_dump_json() for own in run.cells)

@@ -7,8 +7,7 @@ import zipfile
 import pytest
 
 from ortmatrix.records.errors import FaultError, UnavailableError
-from ortmatrix.runtimes.install import npm, pypi
-from ortmatrix.runtimes.install import pypi as index
+from ortmatrix.runtimes.install import npm, package_index, pypi
 from ortmatrix.runtimes.resolve import resolve
 from serving import serving
 
@@ -46,13 +45,13 @@ def wheel(name, version):
 @pytest.fixture
 def registry(tmp_path, monkeypatch):
     pages = {}
-    monkeypatch.setattr(index, "RETRY_SECONDS", 0)
+    monkeypatch.setattr(package_index, "RETRY_SECONDS", 0)
     with serving(pages) as (address, asked):
         settings = {
             "ORTMATRIX_CACHE": tmp_path / "cache",
             "UV_CACHE_DIR": tmp_path / "uv",
             "UV_DEFAULT_INDEX": f"{address}/simple",
-            index.NIGHTLY_VARIABLE: f"{address}/feed",
+            pypi.NIGHTLY_VARIABLE: f"{address}/feed",
         }
         for name, value in settings.items():
             monkeypatch.setenv(name, str(value))
@@ -112,7 +111,7 @@ def test_dev_is_installed_from_the_nightly_feed_and_its_dependencies_are_not(reg
 
 @pytest.mark.parametrize(
     ("feed", "words"),
-    [(as_html({"1.25.0.dev1": False}), "older than its release 1.30.0"), (404, index.NIGHTLY_VARIABLE)],
+    [(as_html({"1.25.0.dev1": False}), "older than its release 1.30.0"), (404, pypi.NIGHTLY_VARIABLE)],
 )
 def test_dev_is_never_silently_older_than_latest(registry, feed, words):
     registry[0].update({PAGE: as_html({"1.25.0.dev1": False, "1.30.0": False}), FEED: feed})

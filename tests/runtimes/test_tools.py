@@ -1,4 +1,6 @@
 import asyncio
+import contextvars
+import itertools
 import sys
 
 import pytest
@@ -6,6 +8,7 @@ import pytest
 from ortmatrix.records.errors import FaultError
 from ortmatrix.runtimes.install import cache
 from ortmatrix.runtimes.install.tools import Tools, run_tool
+from ortmatrix.runtimes.workers.head_start import head_start, run_in_loop, take_side_process
 
 WAITS = """
 import pathlib, sys, time
@@ -43,3 +46,29 @@ def test_a_cache_that_cannot_be_read_is_named(tmp_path, monkeypatch):
     for use in (cache.list_entries, lambda: cache.ensure("python", "any", print)):
         with pytest.raises(FaultError, match=r"Cannot use the cache at .* too long\. .* ORTMATRIX_CACHE"):
             use()
+
+
+def test_derived_data_is_worked_out_again_only_for_a_new_source_or_a_damaged_copy(tmp_path, monkeypatch):
+    monkeypatch.setenv("ORTMATRIX_CACHE", str(tmp_path))
+    calls = itertools.count(1)
+
+    def derived(source):
+        return cache.derived("table", source, lambda: next(calls))
+
+    assert [derived(b"a"), derived(b"a"), derived(b"b"), derived(b"b")] == [1, 1, 2, 2]
+    (stored,) = tmp_path.rglob("table.json")
+    for expected, damage in enumerate((b'{"cut', b"[]", b"null"), 3):
+        stored.write_bytes(damage)
+        assert derived(b"b") == expected
+
+
+def test_work_after_a_head_start_sees_the_context_that_flags_set_later():
+    setting = contextvars.ContextVar("setting", default="unset")
+
+    async def read():
+        return setting.get()
+
+    with head_start():
+        setting.set("from a flag")
+        assert run_in_loop(read()) == "from a flag"
+    assert take_side_process() is None

@@ -33,6 +33,7 @@ from ortmatrix.records.files import read_toml, validated
 from ortmatrix.records.results import CauseInfo
 from ortmatrix.records.status import Status
 from ortmatrix.records.target import parse_range
+from ortmatrix.runtimes.install import cache
 
 DATA = Path(__file__).with_name("data")
 # When two causes fit a failure equally well, the one that comes first wins.
@@ -213,7 +214,7 @@ class Sign(CatalogueRecord):
 
     def fits_model(self, facts: ModelFacts) -> bool:
         """Whether the model's facts match the sign. Of a pattern, only the operators are checked here."""
-        present = facts.operators | {name.rpartition(".")[2] for name in facts.operators}
+        present = _with_bare_names(facts.operators)
         return (
             facts.traits.issuperset(self.traits)
             and not any(present.isdisjoint(part.operator) for part in self.pattern)
@@ -223,6 +224,12 @@ class Sign(CatalogueRecord):
             and facts.ir_version >= self.min_ir_version
             and facts.opsets.get("", 0) >= self.min_opset
         )
+
+
+@functools.lru_cache(maxsize=16)  # hundreds of signs ask about the same model
+def _with_bare_names(operators: frozenset[str]) -> frozenset[str]:
+    """Add each operator's name without its domain, which a pattern may leave out."""
+    return operators | {name.rpartition(".")[2] for name in operators}
 
 
 class Unsupported(StrEnum):
@@ -318,7 +325,12 @@ def read_subject(path: Path) -> CatalogueFile:
 
 
 def built_in() -> list[CatalogueFile]:
-    return [read_subject(DATA / f"{name}.toml") for name in FILES]
+    """Read the files in `data/`. Their parsed form is cached, as parsing takes a tenth of a small run."""
+    paths = [DATA / f"{name}.toml" for name in FILES]
+    tables = cache.derived(
+        "causes", b"\0".join(map(Path.read_bytes, paths)), lambda: [*map(read_toml, paths)]
+    )
+    return [validated(CatalogueFile, table, path) for table, path in zip(tables, paths, strict=True)]
 
 
 def catalogue() -> dict[str, Cause]:

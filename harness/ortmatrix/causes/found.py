@@ -12,7 +12,7 @@ from typing import Annotated, Literal
 from pydantic import Field
 
 from ortmatrix.causes.patterns import CatalogueRecord
-from ortmatrix.records.findings import Emitter
+from ortmatrix.records.emitter import Emitter
 
 UNTESTED = "seen with"  # in the title of a fault whose trigger was not tested, or did not hold
 

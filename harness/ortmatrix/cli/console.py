@@ -1,23 +1,25 @@
 """Shows progress while a command works: redrawn in a terminal, and as an occasional line when piped."""
 
+import functools
 import threading
 import time
-from typing import Self
-
-from rich.console import Console, Group, RenderableType
-from rich.text import Text
+from typing import TYPE_CHECKING, Self
 
 from ortmatrix.engine.lab import FEW_CASES, Progress
 from ortmatrix.records.results import Cell
-from ortmatrix.views.lines import verdict_line
+
+if TYPE_CHECKING:  # a run starts its workers first, and imports rich while it waits for them
+    from rich.console import Console, RenderableType
 
 FIRST_WAIT, LONGEST_WAIT = 15, 60
 """The seconds before the first line of progress in a pipe, and between later ones as the wait doubles."""
 MOST_VERDICTS = 12
 
 
-def plain_console(*, stderr: bool = False) -> Console:
+def plain_console(*, stderr: bool = False) -> "Console":
     """Make a console that never reads a model's or a runtime's text as markup."""
+    from rich.console import Console
+
     return Console(stderr=stderr, markup=False, emoji=False, highlight=False, soft_wrap=True)
 
 
@@ -29,14 +31,17 @@ class LiveProgress(Progress):
     """
 
     def __init__(self) -> None:
-        self._console = plain_console(stderr=True)
         self._total = self._done = self._failed = self._known = 0
         self._each_verdict = False
-        self._verdicts: list[Text] = []
+        self._verdicts: list[Cell] = []
         self._doing: dict[str, tuple[str, float]] = {}
         self._started = time.monotonic()
         self._over = threading.Event()
         self._thread = threading.Thread(target=self._show, daemon=True)
+
+    @functools.cached_property
+    def _console(self) -> "Console":
+        return plain_console(stderr=True)
 
     def __enter__(self) -> Self:
         self._thread.start()
@@ -59,8 +64,10 @@ class LiveProgress(Progress):
         self._failed += cell.status.failed
         self._known += cell.status.failed and cell.expected
         if self._each_verdict and self._total:
-            self._verdicts = [*self._verdicts, verdict_line(cell)][-MOST_VERDICTS:]
+            self._verdicts = [*self._verdicts, cell][-MOST_VERDICTS:]
         elif self._each_verdict:
+            from ortmatrix.views.lines import verdict_line
+
             self._console.print(verdict_line(cell))
 
     def say(self, line: str) -> None:
@@ -73,10 +80,15 @@ class LiveProgress(Progress):
         busy = [f"{what} ({now - since:.0f} s)" for what, since in self._doing.values() if what]
         return [f"{count}{now - self._started:.0f} s", *busy]
 
-    def _render(self) -> RenderableType:
+    def _render(self) -> "RenderableType":
+        from rich.console import Group
+        from rich.text import Text
+
+        from ortmatrix.views.lines import verdict_line
+
         first, *others = self._lines()
         busy = [Text(f"  {line}", "dim", overflow="fold") for line in others]
-        return Group(*self._verdicts, Text(first, "bold"), *busy)
+        return Group(*map(verdict_line, self._verdicts), Text(first, "bold"), *busy)
 
     def _show(self) -> None:
         if self._over.wait(0.5):  # a run this short needs no progress

@@ -1,6 +1,7 @@
 """Runs the `ortmatrix` command: finds the subcommand, and turns errors into messages and exit statuses."""
 
 import atexit
+import contextlib
 import gc
 import importlib
 import io
@@ -95,7 +96,8 @@ def main() -> None:
     is_explain = sys.argv[1:2] == ["explain"]
     words = [f" {word}" if is_explain and word.startswith("-[") else word for word in sys.argv[1:]]
     try:
-        build_app(words[0] if words else None)(words, prog_name="ortmatrix")
+        with _head_start_for(words):
+            build_app(words[0] if words else None)(words, prog_name="ortmatrix")
     except KeyboardInterrupt:
         sys.exit(130)
     except (UsageError, FaultError, UnavailableError) as error:
@@ -108,6 +110,15 @@ def main() -> None:
             "ortmatrix: this is a fault in ortmatrix itself, not in your model or a runtime.", file=sys.stderr
         )
         sys.exit(3)
+
+
+def _head_start_for(words: list[str]) -> contextlib.AbstractContextManager[None]:
+    """Start the side process early for a run that is likely to need it. A wrong guess only costs time."""
+    if words[:1] != ["run"] or any(word.startswith(("--suite", "--help", "-h")) for word in words):
+        return contextlib.nullcontext()
+    from ortmatrix.runtimes.workers.head_start import head_start
+
+    return head_start()
 
 
 class _SafeStream(io.TextIOWrapper):

@@ -1,8 +1,11 @@
 """`ortmatrix run`."""
 
 import asyncio
+import contextlib
 import gc
+import importlib
 import re
+from collections.abc import Iterator
 from pathlib import Path
 from typing import TYPE_CHECKING, Annotated
 
@@ -10,13 +13,15 @@ import typer
 
 from ortmatrix.cli import flags
 from ortmatrix.records.errors import UsageError
-from ortmatrix.runtimes.workers.head_start import event_loop
+from ortmatrix.runtimes.workers.head_start import run_in_loop
 
 if TYPE_CHECKING:
     from ortmatrix.commands.request import Project, RunArguments
     from ortmatrix.commands.run.matrix import Publish
     from ortmatrix.inputs.options import InputOptions
     from ortmatrix.records.results import Results
+
+WORKERS_STARTING = 0.08  # seconds into a run, when its workers are starting and the harness would only wait
 
 
 @flags.with_input_options
@@ -71,41 +76,69 @@ def run(
 
     Exit status: 0 all as expected, 1 an unexpected failure, 2 unusable input, 3 a fault, 130 interrupted.
     """
-    with event_loop(with_side_process=bool(paths)) as loop:
-        from ortmatrix.cli.console import plain_console
+    with _without_garbage_collection():
         from ortmatrix.commands.request import Project, RunArguments
-        from ortmatrix.views.run_page import write_run
-        from ortmatrix.views.terminal import print_summary
 
-        ask = RunArguments(
-            paths or (), targets or (), preset, suite, keywords or (), options, expect, timeout, jobs,
-            isolate, parse_shard(shard) if shard is not None else None, reuse, measure or None,
-            pinned=pinned or (),
-        )  # fmt: skip
-        project = Project.find(config)
-        results = run_with_progress(ask, project, project.out(out), write_run, loop)
+    ask = RunArguments(
+        paths or (), targets or (), preset, suite, keywords or (), options, expect, timeout, jobs,
+        isolate, parse_shard(shard) if shard is not None else None, reuse, measure or None,
+        pinned=pinned or (),
+    )  # fmt: skip
+    project = Project.find(config)
+    results = run_with_progress(ask, project, project.out(out), _write_run)
+    from ortmatrix.cli.console import plain_console
+    from ortmatrix.views.terminal import print_summary
+
     print_summary(results, project.out(out), plain_console())
     raise typer.Exit(results.exit_status)
 
 
-def run_with_progress(
-    ask: "RunArguments", project: "Project", out: Path, publish: "Publish", loop: asyncio.Runner | None = None
-) -> "Results":
-    """Run the matrix while showing progress. On Ctrl-C it says how to resume, and exits with 130."""
-    from ortmatrix.cli.console import LiveProgress
-    from ortmatrix.commands.request import build_request
-    from ortmatrix.commands.run.matrix import run_matrix
+def _write_run(results: "Results", folder: Path) -> None:
+    from ortmatrix.views.run_page import write_run
 
-    gc.freeze()  # what the imports made lives to the end, and searching it is a twentieth of a small run
+    write_run(results, folder)
+
+
+def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publish: "Publish") -> "Results":
+    """Run the matrix while showing progress. On Ctrl-C it says how to resume, and exits with 130."""
+    with _without_garbage_collection():
+        from ortmatrix.cli.console import LiveProgress
+        from ortmatrix.commands.request import build_request
+        from ortmatrix.commands.run.matrix import run_matrix
+
+    async def run_request() -> "Results":
+        asyncio.get_running_loop().call_later(WORKERS_STARTING, _prepare_to_report)
+        return await run_matrix(request, publish, progress)
+
     with LiveProgress() as progress:
         progress.doing("plan", "finding releases and reading models")
         request = build_request(ask, project, out)
         progress.doing("plan", "")
         try:
-            return (loop.run if loop else asyncio.run)(run_matrix(request, publish, progress))
+            return run_in_loop(run_request())
         except KeyboardInterrupt:
             progress.say(f"Interrupted. Finished cells are in {out}; add --reuse {out} to go on from there.")
             raise typer.Exit(130) from None
+
+
+def _prepare_to_report() -> None:
+    """Load what only the end of a run needs. Loaded then, it would add a tenth to a small run."""
+    from ortmatrix.records.results import Results
+
+    Results.model_rebuild()
+    for module in ("ortmatrix.views.run_page", "ortmatrix.views.terminal", "psutil", "tomlkit"):
+        importlib.import_module(module)
+
+
+@contextlib.contextmanager
+def _without_garbage_collection() -> Iterator[None]:
+    """Never search what this block makes for cycles. Imports live to the end, so a search frees nothing."""
+    gc.disable()
+    try:
+        yield
+    finally:
+        gc.freeze()
+        gc.enable()
 
 
 def parse_shard(text: str) -> tuple[int, int]:

@@ -14,8 +14,7 @@ from collections.abc import AsyncIterator, Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_write
+from ortmatrix.records.errors import UsageError, cannot_write
 from ortmatrix.records.results import RESULTS_FILE
 
 WRITTEN_LIST = ".ortmatrix-files.json"

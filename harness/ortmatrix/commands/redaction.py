@@ -14,7 +14,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from ortmatrix.records.case import Case, DataSet
-from ortmatrix.records.paths import hide_paths, portable, public_name
+from ortmatrix.records.paths import hide_paths, may_hold_path, portable, public_name
 from ortmatrix.records.results import CaseInfo, CauseInfo, Cell, OutputReport, Problem, Results
 from ortmatrix.records.status import Status
 from ortmatrix.records.text import HIDDEN_TEXT
@@ -46,6 +46,7 @@ def redacted(record: Item, cases: Iterable[CaseInfo] = ()) -> Item:
     """Return a copy of a record, or of plain JSON data, that is fit to publish.
 
     `cases` describes the cases that it is about. It is needed only if the record does not hold them itself.
+    Cells that have nothing to remove are shared with the original, since a run may have 100,000 of them.
     """
     known = [*cases, *_parts(record, CaseInfo)]
     result: Item = _Redaction(known, list(_parts(record, Cell))).copy(record, None)
@@ -194,7 +195,8 @@ class _Redaction:
         by_case: dict[str, list[Cell]] = {}
         for cell in cells:
             by_case.setdefault(cell.case, []).append(cell)
-        infos = {name: CaseInfo(name=name) for name in by_case} | {case.name: case for case in cases}
+        described = {case.name: case for case in cases}
+        infos = {name: described.get(name) or CaseInfo(name=name) for name in by_case} | described
         self._embeds = bool(infos) and all(case.embeds_samples for case in infos.values())
         private = {
             name: _aliases_of(case, by_case.get(name, ()))
@@ -215,11 +217,15 @@ class _Redaction:
             return type(value)(self.copy(item, case) for item in value)
         if isinstance(value, dict):
             return {self.copy(key, case): self.copy(item, case) for key, item in value.items()}
-        if isinstance(value, BaseModel) and not isinstance(
-            value, CauseInfo
-        ):  # a cause is the catalogue's text
+        if isinstance(value, BaseModel) and not self._is_public(value):
             return self._record(value, case)
         return value
+
+    def _is_public(self, record: BaseModel) -> bool:
+        """Tell whether a record can be published as it is. A cause holds only the catalogue's text."""
+        if isinstance(record, Cell) and not (self._names or record.case in self._filters):
+            return not may_hold_path(record.model_dump_json(exclude_defaults=True))
+        return isinstance(record, CauseInfo)
 
     def _text(self, text: str, case: str | None) -> str:
         if case not in self._filters:

@@ -5,6 +5,7 @@ A model that cannot be used is recorded as a problem, and does not stop the othe
 
 import contextlib
 import functools
+import os
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -24,8 +25,7 @@ from ortmatrix.inputs.user_python import UserPython
 from ortmatrix.inputs.variants import Variants, with_kept_baseline
 from ortmatrix.records.case import Case
 from ortmatrix.records.checks import Check, Obstacle
-from ortmatrix.records.errors import UsageError, first_few, unknown
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read, first_few, unknown
 from ortmatrix.records.locations import asset_folder
 from ortmatrix.records.results import Problem
 from ortmatrix.records.text import printable
@@ -210,7 +210,7 @@ def _select_built(suite: str, flags: InputOptions, keywords: Sequence[str]) -> S
         )
     folders = {"corpus": corpus_folder, "conformance": conformance_folder, "operators": operators_folder}
     root = folders.get(suite, large_folder)()
-    selection = Selection(all_names=sorted(path.name for path in root.iterdir() if path.is_dir()))
+    selection = Selection(all_names=sorted(entry.name for entry in os.scandir(root) if entry.is_dir()))
     selection.notes += [coverage_of(root)] if suite == "operators" else []
     builder = CaseBuilder(flags)
     for name in selected(selection.all_names, keywords):

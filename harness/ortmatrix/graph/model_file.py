@@ -12,8 +12,7 @@ from pathlib import Path
 import onnx
 from google.protobuf.message import DecodeError
 
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 
 MODEL_SUFFIXES = (".onnx", ".ort")
 PROTOBUF_LIMIT = 2**31

@@ -16,8 +16,7 @@ from numpy.lib import format as npy
 
 from ortmatrix.graph.limits import check_shape, check_total
 from ortmatrix.graph.model_file import stand_in
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 from ortmatrix.records.values import Tensor
 
 SAVE_AGAIN = "Save plain arrays with numpy.save or numpy.savez."

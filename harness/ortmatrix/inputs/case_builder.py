@@ -21,7 +21,6 @@ from ortmatrix.inputs.loops import fed_inputs, with_loop
 from ortmatrix.inputs.options import InputOptions, split_file
 from ortmatrix.inputs.ports import named_port
 from ortmatrix.inputs.python_samples import PythonSamples
-from ortmatrix.inputs.recorded_samples import recorded_samples
 from ortmatrix.inputs.resize import with_stored_resizer
 from ortmatrix.inputs.sample_sources import SampleSource, open_samples
 from ortmatrix.inputs.source_model import SourceModel
@@ -79,6 +78,13 @@ class CaseBuilder:
             return self._with_data(case)
         return self.with_tolerances(with_stored_resizer(case))
 
+    def _recorded_samples(self, case: Case) -> SampleSource | None:
+        if not (isinstance(self.options.samples, str) and self.options.samples):
+            return None
+        from ortmatrix.inputs.recorded_samples import recorded_samples  # few runs need its records
+
+        return recorded_samples(self.options.samples, case)
+
     def _with_data(self, case: Case) -> Case:
         model, facts = case.model, case.facts
         dims = [dim for port in facts.inputs for dim in port.shape or () if isinstance(dim, str)]
@@ -92,7 +98,7 @@ class CaseBuilder:
         maker = InputMaker(model, facts, uses, {}, own)
         given, outputs, files = self._match_user_values(maker)
         check_shared_dims(facts.inputs, given, own.dims)
-        samples = recorded_samples(self.options.samples, case) or self._samples
+        samples = self._recorded_samples(case) or self._samples
         if not (facts.outputs or given or case.data_sets or samples):
             raise UsageError(
                 f"No native runtime could load {model} to list its inputs. Give all of them with --inputs."

@@ -24,8 +24,8 @@ from ortmatrix.inputs.options import split_file
 from ortmatrix.inputs.ports import check_fit, declared, named_port, shape_fits, with_batch_axis
 from ortmatrix.inputs.protobufs import read_named_value
 from ortmatrix.records.case import Port
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read, read_text
+from ortmatrix.records.errors import UsageError, cannot_read
+from ortmatrix.records.files import read_text
 from ortmatrix.records.text import printable
 from ortmatrix.records.values import Tensor, Value, describe, dtype_name, is_float
 from ortmatrix.records.wire import numpy_dtype

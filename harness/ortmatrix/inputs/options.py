@@ -113,10 +113,9 @@ class InputOptions:
         Python objects are left out, since such a case is run again from its kept folder. `Variants` adds
         --against and --require, because it translates their output names for each variant.
         """
-        own = replace(self, against=None, require={}, python=self.python if self.names_code else None)
-        return [
-            word for f in fields(own) for flag in _flags_for(f.name, getattr(own, f.name)) for word in flag
-        ]
+        left_out = ("against", "require") if self.names_code else ("against", "require", "python")
+        given = [(n, value) for n, value in vars(self).items() if value is not None and n not in left_out]
+        return [word for name, value in given for flag in _flags_for(name, value) for word in flag]
 
 
 # By field: the flags whose values have the form NAME=VALUE.

@@ -16,8 +16,7 @@ from pathlib import Path
 from ortmatrix.graph.model_file import MODEL_SUFFIXES
 from ortmatrix.inputs.case_folders import case_model
 from ortmatrix.inputs.hub import HUB_PREFIX, fetch
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 from ortmatrix.records.results import RESULTS_FILE
 from ortmatrix.records.text import as_argument, from_argument, printable
 

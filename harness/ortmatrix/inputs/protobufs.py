@@ -14,8 +14,7 @@ from onnx import numpy_helper
 from ortmatrix.graph.limits import check_shape
 from ortmatrix.graph.model_file import stand_in
 from ortmatrix.records.case import Port
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 from ortmatrix.records.values import Tensor, Value
 from ortmatrix.records.wire import numpy_dtype
 

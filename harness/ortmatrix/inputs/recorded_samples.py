@@ -15,10 +15,8 @@ from ortmatrix.records.recording import RecordedModel, RecordedRun
 from ortmatrix.records.text import from_argument
 
 
-def recorded_samples(samples: object, case: Case) -> SampleSource | None:
+def recorded_samples(samples: str, case: Case) -> SampleSource | None:
     """Return the model's samples, or None if `samples` names neither a recording nor one of its cases."""
-    if not (isinstance(samples, str) and samples):
-        return None
     named = from_argument(samples)
     folder = named if is_recording(named) else named.resolve().parent.parent
     if not is_recording(folder):

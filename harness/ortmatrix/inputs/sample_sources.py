@@ -21,8 +21,7 @@ from ortmatrix.inputs.given import INPUT_SUFFIXES, TABLES, UserValue, read_input
 from ortmatrix.inputs.python_samples import PythonSamples
 from ortmatrix.inputs.scratch import ScratchFile
 from ortmatrix.inputs.tables import read_table
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 from ortmatrix.records.text import from_argument, listed, printable
 from ortmatrix.records.values import Tensor
 

@@ -2,6 +2,7 @@
 
 from typing import Literal
 
+from ortmatrix.records.intervention import Kind
 from ortmatrix.records.results import CaseInfo, CauseInfo, Cell, Machine, Record, TargetInfo
 from ortmatrix.records.status import Status
 
@@ -9,8 +10,6 @@ DIAGNOSIS_FILE = "diagnosis.json"
 DIAGNOSIS_PAGE = "diagnosis.html"  # the page's name when a run's index.html is in the same folder
 
 Role = Literal["culprit", "accomplice", "victim", "neighbour"]
-Kind = Literal["load", "config", "optimizer", "level", "bundle", "provider", "release", "rewrite"]
-"""The kinds of remedy, from the least costly for the user to the most."""
 
 
 class OptimizerBlame(Record):

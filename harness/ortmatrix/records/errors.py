@@ -2,6 +2,7 @@
 
 import difflib
 from collections.abc import Iterable, Sequence
+from pathlib import Path
 
 
 class UsageError(Exception):
@@ -14,6 +15,17 @@ class FaultError(Exception):
 
 class UnavailableError(Exception):
     """The target cannot run on this machine, or does not exist in this release."""
+
+
+def cannot_write(path: Path, error: OSError) -> UsageError:
+    return UsageError(
+        f"Cannot write {path}: {error.strerror}. Make room, or choose a folder that you can write to."
+    )
+
+
+def cannot_read(path: Path, error: OSError) -> UsageError:
+    fix = "Give this user permission to read it" if isinstance(error, PermissionError) else "Check the path"
+    return UsageError(f"Cannot read {path}: {error.strerror or error}. {fix}.")
 
 
 def unknown(kind: str, name: str, choices: Iterable[str]) -> UsageError:

@@ -10,7 +10,7 @@ from typing import Any, TypeVar
 
 from pydantic import BaseModel, ValidationError
 
-from ortmatrix.records.errors import UsageError, unknown
+from ortmatrix.records.errors import UsageError, cannot_read, cannot_write, unknown
 
 MAX_TEXT_BYTES = 256 * 2**20
 """The size of one JSON or TOML file."""
@@ -40,17 +40,6 @@ def write_together(files: Mapping[Path, str | bytes]) -> None:
                 draft.replace(path)
     except OSError as error:
         raise cannot_write(path, error) from None
-
-
-def cannot_write(path: Path, error: OSError) -> UsageError:
-    return UsageError(
-        f"Cannot write {path}: {error.strerror}. Make room, or choose a folder that you can write to."
-    )
-
-
-def cannot_read(path: Path, error: OSError) -> UsageError:
-    fix = "Give this user permission to read it" if isinstance(error, PermissionError) else "Check the path"
-    return UsageError(f"Cannot read {path}: {error.strerror or error}. {fix}.")
 
 
 def read_text(path: Path) -> str:

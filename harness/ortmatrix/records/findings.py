@@ -4,6 +4,7 @@ import json
 from pathlib import Path
 from typing import Literal
 
+from ortmatrix.records.emitter import Emitter
 from ortmatrix.records.errors import UsageError
 from ortmatrix.records.files import read_text, validated
 from ortmatrix.records.fix import Workaround
@@ -32,19 +33,6 @@ class Elsewhere(Record):
     target: str
     reproducer: str
     cause: str | None = None
-
-
-class Emitter(Record):
-    """An exporter or quantiser that writes models of the form that meets a fault."""
-
-    by: str
-    """The tool, and for which models or with which option."""
-    default: bool
-    """It does so with its default settings."""
-    source: str
-    """The output or source code in which that was seen."""
-    from_model: bool = False
-    """The case is a piece of a real export, with its own sizes and attributes."""
 
 
 class Boundary(Record):

@@ -2,7 +2,7 @@
 
 from pydantic import ConfigDict, Field
 
-from ortmatrix.records.diagnosis import Kind
+from ortmatrix.records.intervention import Kind
 from ortmatrix.records.results import CaseInfo, Problem, Record
 from ortmatrix.records.shrinking import Shrinking
 from ortmatrix.records.status import Status

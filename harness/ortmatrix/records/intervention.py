@@ -2,10 +2,12 @@
 
 from collections.abc import Hashable
 from dataclasses import dataclass
-from typing import NamedTuple, Self
+from typing import Literal, NamedTuple, Self
 
-from ortmatrix.records.diagnosis import Kind
 from ortmatrix.records.target import Target
+
+Kind = Literal["load", "config", "optimizer", "level", "bundle", "provider", "release", "rewrite"]
+"""The kinds of remedy, from the least costly for the user to the most."""
 
 
 class RewriteStep(NamedTuple):

@@ -12,7 +12,6 @@ from collections.abc import Collection, Iterator
 from pathlib import Path
 from typing import Any, TypeAlias
 
-from packaging.requirements import InvalidRequirement, Requirement
 from packaging.utils import canonicalize_name
 
 from ortmatrix.records.errors import UsageError
@@ -148,6 +147,8 @@ def _requirement_lines(path: Path, seen: set[Path]) -> _Pins:
     if path.resolve() in seen:
         return
     seen.add(path.resolve())
+    from packaging.requirements import InvalidRequirement, Requirement  # every run imports this module
+
     for line in _text_of(path).replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--(hash|config-settings)\b.*", "", line).strip()
         if included := re.fullmatch(r"(?:-[rc]|--requirement|--constraint)[\s=]*(.+)", line):

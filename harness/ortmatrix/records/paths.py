@@ -22,9 +22,14 @@ _FILE_TYPE = re.compile(r"\.(?:cc|cpp|cu|h|hpp|py|go|[cm]?js|ts|so|dll|dylib|was
 _NEXT_FOLDER = re.compile(r"[/\\]+([^/\\\n]{1,255})(?=[/\\])")
 
 
+def may_hold_path(text: str) -> bool:
+    """Tell quickly whether `hide_paths` could change the text."""
+    return "/" in text or "\\" in text
+
+
 def hide_paths(text: str) -> str:
     """Replace the folders of each absolute path with `...`, and the home folder alone with `~`."""
-    if "/" not in text and "\\" not in text:
+    if not may_hold_path(text):
         return text
     parts, done = [], 0
     for found in _START.finditer(text):

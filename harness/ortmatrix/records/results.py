@@ -7,7 +7,7 @@ left out. A file that is cut off, is not ortmatrix's, or has a later `format` is
 import json
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 from pydantic.json_schema import SkipJsonSchema
@@ -23,13 +23,23 @@ FORMAT = 1
 RESULTS_FILE = "results.json"
 
 
+def _show_empty_defaults(schema: dict[str, Any], record: type[BaseModel]) -> None:
+    """Give the JSON schema the defaults that come from a factory, which pydantic leaves out."""
+    for name, field in record.model_fields.items():
+        if field.default_factory and name in schema["properties"]:
+            schema["properties"][name]["default"] = field.get_default(call_default_factory=True)
+
+
 class Record(BaseModel):
     """The base class of stored records. Fields at their default are not written, to keep files small."""
 
     # Unknown fields are kept, so that a file from a later release survives `merge` and `report`.
     # Docstrings are read from the source, which is too slow for every start.
     model_config = ConfigDict(
-        extra="allow", defer_build=True, use_attribute_docstrings=__name__ == "__main__"
+        extra="allow",
+        defer_build=True,
+        use_attribute_docstrings=__name__ == "__main__",
+        json_schema_extra=_show_empty_defaults,
     )
 
 
@@ -339,6 +349,7 @@ class SourceModule(Record):
 class Cell(Record):
     """One case on one target."""
 
+    # A run has thousands of cells and cases, and pydantic would make a deep copy of a plain `[]` for each.
     case: str
     target: str
     status: Status
@@ -354,15 +365,15 @@ class Cell(Record):
     """The runtime's full text, where `message` shortens it."""
     data_set: str = ""
     """The data set that the status and `outputs` are about, when there are several."""
-    outputs: list[OutputReport] = []
+    outputs: list[OutputReport] = Field(default_factory=list)
     """Left out for passing cells of the corpus and the conformance suite."""
     rel_l2: float | None = None
     """The largest relative L2 error of any output."""
-    agreement: dict[str, Agreement] = {}
+    agreement: dict[str, Agreement] = Field(default_factory=dict)
     """With a baseline: this target's outputs against the baseline's. `outputs` has what the target adds."""
-    missed: list[str] = []
+    missed: list[str] = Field(default_factory=list)
     """The keys of the baseline's `require` that this cell misses, and the outputs that it lacks or ruins."""
-    checks: list[Check] = []
+    checks: list[Check] = Field(default_factory=list)
     """What became of each output, sample, step and requirement. Absent for the corpus and conformance."""
     differs: Literal["", "export", "target", "both"] = ""
     """On a failure against the source model's outputs: whether the exported file differs, or this target."""
@@ -370,19 +381,19 @@ class Cell(Record):
     """If the export differs from a PyTorch source: the first module whose result it does not compute."""
     export_fault: str = ""
     """On a failure at a size that the model declares and does not keep: the axis, the size and the node."""
-    worst_samples: list[WorstSample] = []
+    worst_samples: list[WorstSample] = Field(default_factory=list)
     """Worst first. Against the baseline where there is one, else against the expected outputs."""
-    fallbacks: list[Fallback] = []
-    suspects: list[Suspect] = []
-    experiments: dict[str, Status] = {}
+    fallbacks: list[Fallback] = Field(default_factory=list)
+    suspects: list[Suspect] = Field(default_factory=list)
+    experiments: dict[str, Status] = Field(default_factory=dict)
     """Other targets on which a failing model was tried, to find the cause."""
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     """What a reader must know beside the status."""
     layers: LayerReport | None = None
     """Present if the cell was outside tolerance and its model has several layers."""
     loop: LoopReport | None = None
     cost: Cost | None = None
-    needs: list[str] = []
+    needs: list[str] = Field(default_factory=list)
     """What ortmatrix did for this cell that a plain load does not, such as `the externalData option`."""
     log: str = ""
     load_ms: float | None = None
@@ -452,7 +463,7 @@ class CaseInfo(Record):
     """One case of the run: its model, its data and what it was judged by."""
 
     name: str
-    arguments: list[str] = []
+    arguments: list[str] = Field(default_factory=list)
     """What follows `ortmatrix run` to run this case alone."""
     summary: str = ""
     source: str = ""
@@ -461,29 +472,29 @@ class CaseInfo(Record):
     nodes: int = 0
     size: int = 0
     ir_version: int = 0
-    opsets: dict[str, int] = {}
-    operators: list[str] = []
-    dtypes: list[str] = []
-    tags: dict[str, str] = {}
+    opsets: dict[str, int] = Field(default_factory=dict)
+    operators: list[str] = Field(default_factory=list)
+    dtypes: list[str] = Field(default_factory=list)
+    tags: dict[str, str] = Field(default_factory=dict)
     reference: str = ""
     """Where the expected outputs came from: `stored outputs`, a target, or `onnx.reference`."""
     against: Baseline | None = None
     digest: str = ""
     """A hash of all that its cells are judged by. `--reuse` and `merge` check it."""
-    data_sets: list[DataSetInfo] = []
+    data_sets: list[DataSetInfo] = Field(default_factory=list)
     """The first 40."""
     data_set_count: int = 1
-    doubts: list[str] = []
+    doubts: list[str] = Field(default_factory=list)
     """What was dropped or is uncertain, as clauses that belong in the case's verdict."""
-    thumbnails: dict[str, str] = {}
+    thumbnails: dict[str, str] = Field(default_factory=dict)
     """With `--embed-samples`: a `data:` address of a small JPEG, for each worst sample that is a picture."""
     embeds_samples: bool = False
     """`--embed-samples` was given, so the file may hold the names and content of its samples."""
     # What replaces each sample's file name, or text, when the case is written. It is never stored.
-    aliases: SkipJsonSchema[dict[str, str]] = Field(default={}, exclude=True)
+    aliases: SkipJsonSchema[dict[str, str]] = Field(default_factory=dict, exclude=True)
     kept: str = ""
     """A case folder with the inputs and reference outputs, relative to the run's folder."""
-    notes: list[str] = []
+    notes: list[str] = Field(default_factory=list)
     """Doubts about the reference, and the like."""
 
 

@@ -20,14 +20,18 @@ class Status(StrEnum):
     @property
     def good(self) -> bool:
         """Whether it is `pass`, `drift` or `unjudged`."""
-        return self in (Status.PASS, Status.DRIFT, Status.UNJUDGED)
+        return self in _GOOD
 
     @property
     def no_result(self) -> bool:
         """Whether nothing was learnt about the runtime: `unavailable` or `fault`."""
-        return self in (Status.UNAVAILABLE, Status.FAULT)
+        return self in _NO_RESULT
 
     @property
     def failed(self) -> bool:
         """Whether the runtime was tried and failed."""
-        return not self.good and not self.no_result
+        return self not in _GOOD and self not in _NO_RESULT
+
+
+_GOOD = (Status.PASS, Status.DRIFT, Status.UNJUDGED)
+_NO_RESULT = (Status.UNAVAILABLE, Status.FAULT)

@@ -73,6 +73,7 @@ class Target:
     options: tuple[tuple[str, str], ...] = ()
 
     @classmethod
+    @functools.lru_cache(maxsize=1024)  # the views parse the target of every cell
     def parse(cls, text: str) -> Self:
         """Parse a target, checking only its syntax. `runtimes.resolve` checks the names and makes it
         canonical.

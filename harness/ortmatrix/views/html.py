@@ -4,6 +4,7 @@ import base64
 import hashlib
 import html
 import json
+import os
 import re
 from collections.abc import Mapping
 from pathlib import Path
@@ -44,7 +45,7 @@ def render_page(
 
 def _joined(path: Path, seen: set[Path]) -> str:
     """Return the file's text, preceded by all that it imports, with each file included once."""
-    path = path.resolve()
+    path = Path(os.path.normpath(path))
     if path in seen:
         return ""
     seen.add(path)

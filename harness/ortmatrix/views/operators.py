@@ -227,11 +227,13 @@ def operator_table(results: Results) -> dict[str, object] | None:
     families = list(dict.fromkeys(family_of.values()))
     standings = standings_of(results.cells)
     rows: defaultdict[tuple[str, str, str], Row] = defaultdict(lambda: defaultdict(lambda: defaultdict(dict)))
+    keys = {
+        name: [(t["operator"], *part) for part in slices(t["opset"], t["dtype"])] for name, t in tags.items()
+    }
     for cell, own in zip(results.cells, standings, strict=True):
-        if tag := tags.get(cell.case):
-            for opset, dtype in slices(tag["opset"], tag["dtype"]):
-                row = rows[tag["operator"], opset, dtype]
-                row[family_of[cell.target]][targets[cell.target].version][cell.case] = own
+        case, family, release = cell.case, family_of[cell.target], targets[cell.target].version
+        for key in keys.get(case, ()):
+            rows[key][family][release][case] = own
     order = sorted(rows, key=lambda key: (key[0].lower(), key[0], key[1].zfill(4), key[2]))
     numbers = {each: str(number) for number, each in enumerate(Standing)}
     slots = Pool()

@@ -8,7 +8,8 @@ from ortmatrix.commands.hunt.emitters import exported_cases, known_forms
 from ortmatrix.commands.hunt.report import adapters_text, title_of
 from ortmatrix.commands.hunt.triggers import TriggerTest
 from ortmatrix.fuzz.draw import rebuild
-from ortmatrix.records.findings import Emitter, Finding
+from ortmatrix.records.emitter import Emitter
+from ortmatrix.records.findings import Finding
 
 
 def trigger_of(given, is_faulty):

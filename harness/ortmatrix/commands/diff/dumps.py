@@ -9,8 +9,7 @@ import numpy as np
 from ortmatrix.commands.diff.programs import Program, ProgramRun, digest_of
 from ortmatrix.graph.limits import check_total
 from ortmatrix.inputs.arrays import read_arrays
-from ortmatrix.records.errors import UsageError, first_few
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read, first_few
 from ortmatrix.records.values import Tensor, Values, describe, dtype_name, is_float
 
 _SUFFIXES = (".npy", ".bin")

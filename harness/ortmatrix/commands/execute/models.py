@@ -10,8 +10,7 @@ from ortmatrix.graph.facts import read_facts
 from ortmatrix.graph.model_file import is_ort_format, load_model
 from ortmatrix.graph.walk import all_tensors
 from ortmatrix.records.case import Case, Port
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_read
+from ortmatrix.records.errors import UsageError, cannot_read
 from ortmatrix.records.text import printable
 from ortmatrix.records.wire import Bytes
 

@@ -14,8 +14,8 @@ from ortmatrix.graph.external_data import REPACKED_FILE, is_external
 from ortmatrix.graph.model_file import is_ort_format, load_model
 from ortmatrix.graph.walk import all_tensors
 from ortmatrix.records.case import Case
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_write, read_text
+from ortmatrix.records.errors import UsageError, cannot_write
+from ortmatrix.records.files import read_text
 from ortmatrix.records.fix import FIX_FILE, Fix
 from ortmatrix.records.target import Target
 

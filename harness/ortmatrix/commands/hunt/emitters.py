@@ -8,8 +8,8 @@ from typing import Any
 
 from ortmatrix.causes.patterns import CatalogueRecord
 from ortmatrix.fuzz.draw import Generated, rebuild
+from ortmatrix.records.emitter import Emitter
 from ortmatrix.records.files import read_toml, validated
-from ortmatrix.records.findings import Emitter
 
 FORMS_FILE = Path(__file__).with_name("emitters.toml")
 

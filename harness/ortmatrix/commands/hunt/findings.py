@@ -29,7 +29,8 @@ from ortmatrix.fuzz.draw import Generated
 from ortmatrix.fuzz.pieces.rules import origin_of
 from ortmatrix.inputs.case_folders import EARLIER_FOLDER, read_case_folder, write_data_sets
 from ortmatrix.oracle.opinions import Consensus
-from ortmatrix.records.findings import Doubt, Elsewhere, Emitter, Finding, Findings, Fingerprint, TargetTally
+from ortmatrix.records.emitter import Emitter
+from ortmatrix.records.findings import Doubt, Elsewhere, Finding, Findings, Fingerprint, TargetTally
 from ortmatrix.records.target import Target, at_least
 from ortmatrix.suites.writing import write_case
 

@@ -16,8 +16,7 @@ from ortmatrix.commands.record.sessions import fold_sessions, session_notes
 from ortmatrix.engine.lab import Lab
 from ortmatrix.inputs.recordings import is_recording, read_recording
 from ortmatrix.records.defaults import DEFAULT_KEEP
-from ortmatrix.records.errors import UsageError
-from ortmatrix.records.files import cannot_write
+from ortmatrix.records.errors import UsageError, cannot_write
 from ortmatrix.records.recording import (
     RECORDING_FILE,
     RecordedModel,

@@ -46,12 +46,12 @@ class Collector:
         self._ran_somewhere: set[str] = set()
         self._details: dict[str, dict[str, str]] = {}  # what each target's worker reported about itself
 
-    def add(self, cells: Sequence[Cell]) -> None:
+    def add(self, cells: Sequence[Cell], *, to_journal: bool = True) -> None:
         """Take finished cells: mark the expected failures, and write the cells to the journal."""
         for cell in cells:
             self._request.expectations.apply(cell)
             self.cells[cell.case].append(cell)
-        if self._journal:
+        if self._journal and to_journal:
             self._journal.add(cells)
         for cell in cells:
             self._progress.finished(cell)
@@ -81,6 +81,8 @@ class Collector:
     def with_sample_names(self, cell: Cell) -> Cell:
         """Give a reused cell the names of its samples again, by which they are chosen for the kept case."""
         names = {alias: name for name, alias in self._aliases_of(self._plan.cases[cell.case]).items()}
+        if not names:
+            return cell
         worst = [
             w.model_copy(update={"data_set": names.get(w.data_set, w.data_set)}) for w in cell.worst_samples
         ]

@@ -18,8 +18,7 @@ from pydantic import ValidationError
 from ortmatrix.commands.run.plan import RunPlan
 from ortmatrix.oracle.digest import case_digest
 from ortmatrix.records.case import Case
-from ortmatrix.records.errors import FaultError
-from ortmatrix.records.files import cannot_write
+from ortmatrix.records.errors import FaultError, cannot_write
 from ortmatrix.records.results import RESULTS_FILE, CaseInfo, Cell, Results, read_results
 from ortmatrix.records.status import Status
 from ortmatrix.records.target import Target
@@ -72,7 +71,7 @@ class EarlierRun:
     def __init__(self, folder: Path | None) -> None:
         journal = folder / JOURNAL_FILE if folder and (folder / JOURNAL_FILE).is_file() else None
         if folder is None or (journal and not (folder / RESULTS_FILE).exists()):
-            self.results = Results(format=1, cells=[])
+            self.results = Results.model_construct(format=1, cells=[])
         else:
             self.results = read_results(folder)
         self._cases = {info.name: info for info in self.results.cases}

@@ -1,6 +1,5 @@
 """Finds and launches Firefox. On Linux its software WebGPU adapter is lavapipe, which has float16."""
 
-import configparser
 import json
 import os
 import sys
@@ -133,6 +132,8 @@ class Firefox(Browser):
     def _release(self, program: Path) -> str:
         if os.name != "nt":
             return release_in(self.identity(program))
+        import configparser
+
         about = configparser.ConfigParser(interpolation=None)
         about.read(program.with_name("application.ini"), encoding="utf-8")
         return about.get("App", "Version", fallback="")

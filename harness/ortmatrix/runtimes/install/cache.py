@@ -7,6 +7,7 @@ again.
 import contextlib
 import errno
 import functools
+import hashlib
 import json
 import os
 import shutil
@@ -154,6 +155,17 @@ def listing(name: str, fetch: Callable[[], dict[str, Any]], *, refresh: bool = F
     with contextlib.suppress(UsageError):  # a read-only cache still works
         write_whole(path, json.dumps(fetched))
     return fetched
+
+
+def derived(name: str, source: bytes, derive: Callable[[], Any]) -> Any:
+    """Return JSON data that is slow to work out, calling `derive` only when its `source` has changed."""
+    path, digest = cache_folder() / "derived" / f"{name}.json", hashlib.sha256(source).hexdigest()
+    with contextlib.suppress(OSError, ValueError, LookupError, TypeError):
+        return json.loads(path.read_bytes())[digest]
+    data = derive()
+    with contextlib.suppress(UsageError):  # a read-only cache still works
+        write_whole(path, json.dumps({digest: data}))
+    return data
 
 
 @functools.lru_cache(maxsize=8)

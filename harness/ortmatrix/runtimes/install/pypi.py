@@ -1,35 +1,25 @@
-"""Lists the releases of a Python distribution, and installs each in a virtual environment made by uv.
+"""Lists the releases of a Python distribution, and installs each in a virtual environment made by uv."""
 
-The list of wheels comes from the index's simple API, in either its JSON or its HTML form.
-"""
-
-import asyncio
 import functools
-import json
 import os
 import platform
 import re
-import ssl
 import sys
 from collections import defaultdict
 from collections.abc import Iterable, Sequence
-from html.parser import HTMLParser
 from pathlib import Path
-from urllib.parse import quote, urlsplit
+from urllib.parse import quote
 
-from ortmatrix.records.errors import FaultError, UnavailableError
+from ortmatrix.records.errors import UnavailableError
 from ortmatrix.records.target import at_least, version_key
-from ortmatrix.runtimes.install import cache, trust
+from ortmatrix.runtimes.install import cache
 from ortmatrix.runtimes.install.cache import listing
 from ortmatrix.runtimes.install.tools import run_tool
 
 NIGHTLY_VARIABLE = "ORTMATRIX_NIGHTLY_INDEX"
-ATTEMPTS = 3
-RETRY_SECONDS = 0.5
 _NIGHTLY_FEED = "https://aiinfra.pkgs.visualstudio.com/PublicPackages/_packaging/ORT-Nightly/pypi/simple"
 _INDEX_VARIABLES = ("UV_DEFAULT_INDEX", "UV_INDEX_URL", "PIP_INDEX_URL")
 _NAMED = re.compile(r"([\w.-]+)=(.+)")
-_ACCEPT = "application/vnd.pypi.simple.v1+json, text/html;q=0.1"
 OLDEST_PYTHON = 8  # the minor version that the worker script needs
 _WHEEL = re.compile(r"[\w.]+-(\d[\w.+]*)-(?:\d\w*-)?(?:cp3(\d+)|py3)-(cp3\d+m?|abi3|none)-([\w.]+)\.whl")
 
@@ -69,69 +59,9 @@ def _address(index: str) -> str:
 
 
 def _fetch(page: str, what: str, fix: str) -> dict[str, bool]:
-    try:
-        files = _files(asyncio.run(_get(page)))
-    except ssl.SSLCertVerificationError as error:
-        refused = trust.refused_certificate(error)
-        raise FaultError(f"Could not list the {what}: {refused}. {trust.CERTIFICATE_FIX}") from None
-    except ConnectionError as error:
-        raise FaultError(f"Could not list the {what}: {error}. {fix}") from None
-    except (ValueError, KeyError, TypeError):
-        raise FaultError(f"Could not list the {what}: the answer is not an index's. {fix}") from None
-    if found := {name: yanked for name, yanked in files.items() if name.endswith(".whl")}:
-        return found
-    raise FaultError(f"Could not list the {what}: the index has no wheel. {fix}")
+    from ortmatrix.runtimes.install.package_index import wheels_at  # only a stale listing pays for aiohttp
 
-
-async def _get(page: str) -> str:
-    """Fetch a page. Raises ConnectionError or a certificate's error: aiohttp's may quote a password."""
-    import aiohttp
-
-    async with aiohttp.ClientSession(
-        connector=aiohttp.TCPConnector(ssl=trust.client_context()),
-        trust_env=True,
-        timeout=aiohttp.ClientTimeout(total=60, connect=10),
-        headers={"Accept": _ACCEPT},
-    ) as web:
-        for attempt in range(ATTEMPTS):
-            await asyncio.sleep(attempt * RETRY_SECONDS)
-            try:
-                async with web.get(page) as response:
-                    if response.ok:
-                        return await response.text(errors="replace")
-                    problem = f"HTTP {response.status}"
-                    if response.status < 500 and response.status not in (408, 429):
-                        break
-            except aiohttp.ClientConnectorCertificateError as error:  # which is a ValueError too
-                raise error.certificate_error from None
-            except (ValueError, aiohttp.NonHttpUrlClientError):
-                raise ConnectionError("the index's address is not an http or https URL") from None
-            except aiohttp.ClientConnectorError as error:
-                problem = f"no connection to {error.host} ({error.os_error.strerror or error.os_error})"
-            except (aiohttp.ClientError, TimeoutError) as error:
-                problem = f"no whole answer from {urlsplit(page).hostname} ({type(error).__name__})"
-    raise ConnectionError(problem)
-
-
-def _files(text: str) -> dict[str, bool]:
-    if text.lstrip().startswith("{"):
-        return {file["filename"]: bool(file.get("yanked")) for file in json.loads(text)["files"]}
-    links = _Links()
-    links.feed(text)
-    return links.files
-
-
-class _Links(HTMLParser):
-    def __init__(self) -> None:
-        super().__init__()
-        self.files: dict[str, bool] = {}
-        self._yanked = False
-
-    def handle_starttag(self, tag: str, attrs: list[tuple[str, str | None]]) -> None:
-        self._yanked = "data-yanked" in dict(attrs)
-
-    def handle_data(self, data: str) -> None:
-        self.files[data.strip()] = self._yanked
+    return wheels_at(page, what, fix)
 
 
 def releases(distribution: str, *, refresh: bool = False) -> list[str]:

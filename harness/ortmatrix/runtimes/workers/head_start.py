@@ -5,25 +5,36 @@ This module must therefore import little. Only the event loop that started the p
 
 import asyncio
 import contextlib
+import contextvars
 import subprocess
 import sys
 from asyncio.subprocess import Process
-from collections.abc import Iterator
+from collections.abc import Coroutine, Iterator
+from typing import Any, TypeVar
 
 SIDE_COMMAND = (sys.executable, "-P", "-m", "ortmatrix.runtimes.workers.side_worker")
+Result = TypeVar("Result")
 _waiting: list[Process] = []
+_loops: list[asyncio.Runner] = []
 
 
 @contextlib.contextmanager
-def event_loop(*, with_side_process: bool) -> Iterator[asyncio.Runner]:
-    """Open the event loop for a command, with the side process already starting if it is wanted."""
+def head_start() -> Iterator[None]:
+    """Start the side process now, for the work that this block gives to `run_in_loop`."""
     with asyncio.Runner() as runner:
-        if with_side_process and sys.platform != "win32":
+        if sys.platform != "win32":
             runner.run(_start())
+        _loops.append(runner)
         try:
-            yield runner
+            yield
         finally:
-            runner.run(_stop_if_unused())
+            _loops.pop().run(_stop_if_unused())
+
+
+def run_in_loop(work: Coroutine[Any, Any, Result]) -> Result:
+    """Do as `asyncio.run` does, but in the event loop of `head_start` if there is one."""
+    # The loop is older than the context variables that flags set, such as the visitor's address.
+    return _loops[-1].run(work, context=contextvars.copy_context()) if _loops else asyncio.run(work)
 
 
 def take_side_process() -> Process | None:

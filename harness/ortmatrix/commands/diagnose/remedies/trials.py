@@ -16,8 +16,8 @@ from ortmatrix.engine.cells import Checked
 from ortmatrix.engine.interventions import RewrittenModel, Trial
 from ortmatrix.engine.lab import Lab
 from ortmatrix.oracle.oracle import Oracle
-from ortmatrix.records.diagnosis import Diagnosis, Experiment, Kind, Remedies, Unhelpful
-from ortmatrix.records.intervention import Intervention, RewriteStep
+from ortmatrix.records.diagnosis import Diagnosis, Experiment, Remedies, Unhelpful
+from ortmatrix.records.intervention import Intervention, Kind, RewriteStep
 from ortmatrix.records.target import Target
 from ortmatrix.runtimes.pool import worker_key
 

@@ -1,0 +1,16 @@
+"""Who writes the models that meet a fault. Both a hunt's findings and the catalogue record it."""
+
+from ortmatrix.records.results import Record
+
+
+class Emitter(Record):
+    """An exporter or quantiser that writes models of the form that meets a fault."""
+
+    by: str
+    """The tool, and for which models or with which option."""
+    default: bool
+    """It does so with its default settings."""
+    source: str
+    """The output or source code in which that was seen."""
+    from_model: bool = False
+    """The case is a piece of a real export, with its own sizes and attributes."""
