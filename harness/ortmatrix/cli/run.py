@@ -96,7 +96,8 @@ def run(
 def _write_run(results: "Results", folder: Path) -> None:
     from ortmatrix.views.run_page import write_run
 
-    write_run(results, folder)
+    with _without_garbage_collection():
+        write_run(results, folder)
 
 
 def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publish: "Publish") -> "Results":
@@ -123,16 +124,18 @@ def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publis
 
 def _prepare_to_report() -> None:
     """Load what only the end of a run needs. Loaded then, it would add a tenth to a small run."""
-    from ortmatrix.records.results import Results
+    from ortmatrix.records.results import Record, Results
 
-    Results.model_rebuild()
+    for record in Record.__subclasses__():  # in the order of the file, so that each reuses its parts' schemas
+        if record.__module__ == Results.__module__:
+            record.model_rebuild()
     for module in ("ortmatrix.views.run_page", "ortmatrix.views.terminal", "psutil", "tomlkit"):
         importlib.import_module(module)
 
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Never search what this block makes for cycles. Imports live to the end, so a search frees nothing."""
+    """Never search what this block makes for cycles. Use it for imports, and as the command ends."""
     gc.disable()
     try:
         yield

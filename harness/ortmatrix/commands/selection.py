@@ -214,15 +214,15 @@ def _select_built(suite: str, flags: InputOptions, keywords: Sequence[str]) -> S
     selection.notes += [coverage_of(root)] if suite == "operators" else []
     builder = CaseBuilder(flags)
     for name in selected(selection.all_names, keywords):
-        case = builder.with_tolerances(replace(read_suite_case(root, name), exact=True))
-        selection.cases.append(_in_suite(case, suite, case.arguments))
+        case = builder.with_tolerances(read_suite_case(root, name))
+        selection.cases.append(_in_suite(case, suite, case.arguments, exact=True))
     if selection.cases:
         check_flags(flags, [builder])
     return selection
 
 
-def _in_suite(case: Case, suite: str, flags: Sequence[str]) -> Case:
-    return replace(case, suite=suite, arguments=("--suite", suite, "-k", case.name, *flags))
+def _in_suite(case: Case, suite: str, flags: Sequence[str], *, exact: bool = False) -> Case:
+    return replace(case, suite=suite, exact=exact, arguments=("--suite", suite, "-k", case.name, *flags))
 
 
 def _case_without_data(found: FoundModel) -> Case:

@@ -35,6 +35,9 @@ from ortmatrix.records.values import Value, Values
 Setting = TypeVar("Setting")
 
 
+NO_OPTIONS = InputOptions()
+
+
 class CaseBuilder:
     """Builds the cases of any number of models from the same options, reading the user's files only once."""
 
@@ -122,8 +125,10 @@ class CaseBuilder:
         )
         outputs = self._applicable("output", self.options.output_tolerances, list(names))
         case, feed = self._with_loop(case)
+        if applied is None and self.options == NO_OPTIONS:  # a suite has thousands of such cases
+            return case
         applied = replace(
-            applied or InputOptions(),
+            applied or NO_OPTIONS,
             steps=self.options.steps if case.loop else None,
             feed=feed,
             tolerance=self.options.tolerance,

@@ -4,12 +4,13 @@ Fields may be added within a format, so a reader keeps those that it does not kn
 left out. A file that is cut off, is not ortmatrix's, or has a later `format` is refused with exit status 2.
 """
 
+import contextlib
 import json
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
 from pydantic.json_schema import SkipJsonSchema
 
 from ortmatrix.records.checks import Check, CheckKind, CheckOutcome, Obstacle, exit_status
@@ -693,7 +694,10 @@ def read_results(place: Path) -> Results:
     """Read a run's folder or its `results.json`. Raises UsageError if it cannot be used."""
     path = place if place.is_file() else place / RESULTS_FILE
     try:
-        data = json.loads(path.read_bytes())
+        content = path.read_bytes()
+        with contextlib.suppress(ValidationError):  # this is twice as quick, but the rest says what is wrong
+            return Results.model_validate_json(content)
+        data = json.loads(content)
     except OSError as error:
         raise UsageError(
             f"Cannot read {path}: {error.strerror}. Name a folder that `ortmatrix run --out` wrote."

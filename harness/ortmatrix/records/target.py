@@ -3,13 +3,15 @@
 import functools
 import re
 from dataclasses import dataclass, replace
-from typing import Self
+from typing import TYPE_CHECKING, Self
 from urllib.parse import unquote
 
-from packaging.specifiers import InvalidSpecifier, SpecifierSet
 from packaging.version import Version
 
 from ortmatrix.records.errors import UsageError
+
+if TYPE_CHECKING:
+    from packaging.specifiers import SpecifierSet
 
 _RELEASE = re.compile(r"(\d+(?:\.\d+)*)(.*)")
 ONE_PRERELEASE = re.compile(r"\d+\.\d+\.\d+[-.]?[A-Za-z][\w.+-]*")
@@ -36,8 +38,10 @@ def at_least(version: str, minimum: str) -> bool:
 
 
 @functools.cache
-def parse_range(text: str) -> SpecifierSet:
+def parse_range(text: str) -> "SpecifierSet":
     """Parse a range such as `>=1.20,<1.24`. A bare `1.20` means that minor, and `*` means every release."""
+    from packaging.specifiers import InvalidSpecifier, SpecifierSet  # slow, and most runs have no range
+
     specifier = text.strip()
     if specifier == "*":
         specifier = ""

@@ -84,7 +84,7 @@ def _reuse_cells(plan: RunPlan, earlier: EarlierRun, found: Collector) -> list[S
             filled.append(found.with_sample_names(cell))
         else:
             to_run.append(slot)
-    found.add(filled)
+    found.add(filled, to_journal=bool(to_run))  # with no cell to run, there is nothing to resume
     return to_run
 
 

@@ -89,9 +89,10 @@ class EarlierRun:
         return found if found and found.digest == digest and found.reference else None
 
     def cell(self, case: str, fingerprint: str) -> Cell | None:
-        """Return a copy of the cell with this fingerprint, marked as reused, or None."""
-        found = self._cells.get((case, fingerprint)) if fingerprint else None
-        return found.model_copy(update={"reused": True, "cost": None}) if found else None
+        """Hand over the cell with this fingerprint, marked as reused, or None."""
+        if found := self._cells.pop((case, fingerprint), None) if fingerprint else None:
+            found.reused, found.cost = True, None
+        return found
 
 
 class Journal:

@@ -127,7 +127,8 @@ def _is_whole(entry: Path) -> bool:
     try:
         sizes = json.loads((entry / MANIFEST).read_bytes())
         # Plain strings: pathlib would take longer than the system calls.
-        whole = all(os.stat(f"{entry}/{name}").st_size == size for name, size in sizes.items())  # noqa: PTH116
+        folder = f"{entry}/"
+        whole = all(os.stat(folder + name).st_size == size for name, size in sizes.items())  # noqa: PTH116
     except (OSError, ValueError):
         return False
     with contextlib.suppress(OSError):  # a read-only cache still works
