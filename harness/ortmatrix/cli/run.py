@@ -94,9 +94,9 @@ def run(
 
 
 def _write_run(results: "Results", folder: Path) -> None:
-    from ortmatrix.views.run_page import write_run
-
     with _without_garbage_collection():
+        from ortmatrix.views.run_page import write_run
+
         write_run(results, folder)
 
 
@@ -108,7 +108,8 @@ def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publis
         from ortmatrix.commands.run.matrix import run_matrix
 
     async def run_request() -> "Results":
-        asyncio.get_running_loop().call_later(WORKERS_STARTING, _prepare_to_report)
+        if not request.reuse:  # which may need no worker
+            asyncio.get_running_loop().call_later(WORKERS_STARTING, _prepare_to_report)
         return await run_matrix(request, publish, progress)
 
     with LiveProgress() as progress:

@@ -177,6 +177,7 @@ def build_request(arguments: RunArguments, project: Project, out: Path | None) -
         reuse=arguments.reuse,
         measure=settings.measure if arguments.measure is None else arguments.measure,
         checks=selection.checks,
+        digests=selection.digests,
         in_turns=arguments.in_turns,
     )
 

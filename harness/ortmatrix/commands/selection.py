@@ -43,6 +43,7 @@ class Selection:
     notes: list[str] = field(default_factory=list)
     sources: dict[str, ConfiguredPath] = field(default_factory=dict)  # by the name of the case
     checks: list[Check] = field(default_factory=list)  # one for each table of the configuration that applies
+    digests: dict[str, str] = field(default_factory=dict)  # those of the cases that are known already
 
 
 def selected(names: Sequence[str], keywords: Sequence[str]) -> list[str]:
@@ -214,15 +215,18 @@ def _select_built(suite: str, flags: InputOptions, keywords: Sequence[str]) -> S
     selection.notes += [coverage_of(root)] if suite == "operators" else []
     builder = CaseBuilder(flags)
     for name in selected(selection.all_names, keywords):
-        case = builder.with_tolerances(read_suite_case(root, name))
-        selection.cases.append(_in_suite(case, suite, case.arguments, exact=True))
+        stored = read_suite_case(root, name)
+        case = builder.with_tolerances(stored.case)
+        if case is stored.case:  # no flag has changed it
+            selection.digests[name] = stored.digest
+        selection.cases.append(_in_suite(case, suite, case.arguments))
     if selection.cases:
         check_flags(flags, [builder])
     return selection
 
 
-def _in_suite(case: Case, suite: str, flags: Sequence[str], *, exact: bool = False) -> Case:
-    return replace(case, suite=suite, exact=exact, arguments=("--suite", suite, "-k", case.name, *flags))
+def _in_suite(case: Case, suite: str, flags: Sequence[str]) -> Case:
+    return replace(case, suite=suite, arguments=("--suite", suite, "-k", case.name, *flags))
 
 
 def _case_without_data(found: FoundModel) -> Case:

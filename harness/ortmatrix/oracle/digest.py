@@ -6,7 +6,6 @@ The processor is left out, since the shards of one run may be made on different 
 import contextlib
 import hashlib
 import json
-from pathlib import Path
 
 from ortmatrix.oracle.reference import candidates
 from ortmatrix.records.case import Case
@@ -22,7 +21,8 @@ def case_digest(case: Case) -> str:
     digest = hashlib.sha256()
     try:
         for path in (case.model, *(case.model.parent / name for name in case.facts.external_files)):
-            digest.update(_file_digest(path))
+            with path.open("rb") as file:
+                digest.update(hashlib.file_digest(file, "sha256").digest())
     except OSError:
         return ""
     needs_reference = case.loop is not None
@@ -48,12 +48,3 @@ def case_digest(case: Case) -> str:
         with contextlib.suppress(FaultError):
             digest.update(str(candidates()[0]).encode())
     return digest.hexdigest()[:20]
-
-
-def _file_digest(path: Path) -> bytes:
-    # `hashlib.file_digest` clears a large buffer for each file, which takes longer than a small model's hash.
-    digest = hashlib.sha256()
-    with path.open("rb", buffering=0) as file:
-        while chunk := file.read(2**16):
-            digest.update(chunk)
-    return digest.digest()

@@ -1,6 +1,6 @@
 """Keeps each case of a built suite in parsed form, so that later runs need not parse it again.
 
-Parsing a thousand small models and their tensors takes about as long as the rest of a rerun with `--reuse`.
+Parsing and hashing a thousand small cases takes about as long as the rest of a rerun with `--reuse`.
 A suite's folder is in the cache and never changes, so the parsed case is stored beside each case folder, as
 one frame of `records.wire`. Users' own case folders are always read afresh.
 """
@@ -9,14 +9,15 @@ import contextlib
 import functools
 import hashlib
 import struct
-from dataclasses import fields
+from dataclasses import fields, replace
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import onnx
 from pydantic import TypeAdapter
 
 from ortmatrix.inputs.case_folders import read_case_folder
+from ortmatrix.oracle.digest import case_digest
 from ortmatrix.records.case import Case, DataSet
 from ortmatrix.records.errors import UsageError
 from ortmatrix.records.files import write_whole
@@ -25,29 +26,35 @@ from ortmatrix.records.values import size_of
 from ortmatrix.records.wire import Frame, decode, encode
 
 MOST_BYTES = 2**18  # a case with more data than this would gain nothing, and take twice the room
-_READERS = ("graph", "inputs", "records")  # the packages whose code decides what a parsed case holds
+# The code that decides what a parsed case holds.
+_READERS = ("graph/*.py", "inputs/*.py", "records/*.py", "oracle/digest.py", "suites/parsed.py")
 _TENSOR_FIELDS = ("inputs", "outputs")
 
 
-def read_suite_case(suite: Path, name: str) -> Case:
-    """Return what `read_case_folder` would. A stored copy that is stale or damaged is written again."""
+class SuiteCase(NamedTuple):
+    case: Case
+    digest: str = ""  # what `case_digest` gives for it, if that is stored
+
+
+def read_suite_case(suite: Path, name: str) -> SuiteCase:
+    """Read a case, whose outputs count as exact. A stored copy that is stale or damaged is written again."""
     folder, stored = suite / name, suite / f"{name}.parsed"
     with contextlib.suppress(OSError, ValueError, LookupError, TypeError, struct.error):
         frame = Frame.from_bytes(stored.read_bytes())
         if frame.header["reader"] == _reader_digest():
-            return _from_frame(frame, folder)
-    case = read_case_folder(folder, name)
+            return SuiteCase(_from_frame(frame, folder), frame.header["digest"])
+    case = replace(read_case_folder(folder, name), exact=True)
     if sum(size_of([*d.inputs.values(), *(d.outputs or {}).values()]) for d in case.data_sets) <= MOST_BYTES:
         with contextlib.suppress(UsageError):  # a read-only cache still works
             write_whole(stored, _to_frame(case).to_bytes())
-    return case
+    return SuiteCase(case)
 
 
 @functools.cache
 def _reader_digest() -> str:
-    digest = hashlib.sha256(onnx.__version__.encode() + Path(__file__).read_bytes())
-    for package in _READERS:
-        for source in sorted((PACKAGE / package).glob("*.py")):
+    digest = hashlib.sha256(onnx.__version__.encode())
+    for pattern in _READERS:
+        for source in sorted(PACKAGE.glob(pattern)):
             digest.update(source.read_bytes())
     return digest.hexdigest()[:16]
 
@@ -64,7 +71,10 @@ def _to_frame(case: Case) -> Frame:
         for data_set in case.data_sets
     ]
     header = {"reader": _reader_digest(), "model": case.model.name, "data_sets": data_sets}
-    return Frame(header | {"case": _dump(case, "model", "data_sets")}, blob)
+    # The digest of any other case names the reference, which changes with each release of onnxruntime.
+    has_all = case.loop is None and all(data_set.outputs is not None for data_set in case.data_sets)
+    digest = case_digest(case) if has_all and not (case.earlier or case.against) else ""
+    return Frame(header | {"case": _dump(case, "model", "data_sets"), "digest": digest}, blob)
 
 
 def _from_frame(frame: Frame, folder: Path) -> Case:

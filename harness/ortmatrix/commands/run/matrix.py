@@ -63,7 +63,7 @@ async def run_matrix(request: Request, publish: Publish, progress: Progress | No
 async def _fill_cells(
     request: Request, plan: RunPlan, earlier: EarlierRun, lab: Lab, found: Collector
 ) -> None:
-    await asyncio.to_thread(found.fingerprints.compute, plan)
+    await asyncio.to_thread(found.fingerprints.compute, plan, request.digests)
     to_run = _reuse_cells(plan, earlier, found)
     jobs = request.jobs or min(usable_cores(), MOST_JOBS)
     await lab.check_all(to_run, found.add_checked, jobs=jobs, isolate=request.isolate, explain=True)

@@ -9,7 +9,7 @@ Ctrl-C and SIGTERM write the finished cells as incomplete results. SIGKILL leave
 
 import contextlib
 import hashlib
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import Self
 
@@ -38,9 +38,9 @@ class Fingerprints:
         self._cases: dict[str, str] = {}
         self._targets: dict[Target, str] = {}
 
-    def compute(self, plan: RunPlan) -> None:
+    def compute(self, plan: RunPlan, known: Mapping[str, str]) -> None:
         """Read every model, and ask each browser for its version. This is slow, so call it in a thread."""
-        self._cases = {name: case_digest(case) for name, case in plan.cases.items()}
+        self._cases = {name: known.get(name) or case_digest(case) for name, case in plan.cases.items()}
         self._targets = {target: _describe(target) for target in plan.targets}
 
     def of_case(self, name: str) -> str:
