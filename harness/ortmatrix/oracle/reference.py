@@ -118,7 +118,7 @@ def _has_run(run: Reference) -> bool:
 async def find_reference(workers: Workers, case: Case) -> Reference | NoReference:
     """Try the candidates in turn, with other generated sizes too, until one runs the model."""
     try:
-        targets = await asyncio.to_thread(candidates)
+        workers.references = targets = workers.references or await asyncio.to_thread(candidates)
     except FaultError as error:
         return NoReference(Failure(Status.FAULT, str(error)), loaded=False)
     first: Failure | None = None

@@ -8,7 +8,7 @@ import asyncio
 import contextlib
 import functools
 from collections import defaultdict
-from collections.abc import AsyncIterator
+from collections.abc import AsyncIterator, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Self
@@ -46,6 +46,7 @@ class Workers:
         self.shared = Shared()
         self.side_process = SideProcess(self.shared)
         self.room = MemoryBudget()
+        self.references: Sequence[Target] = ()  # the reference's candidates, listed once for all cases
         self._installs: dict[Target, asyncio.Task[Path]] = {}
         self._tools = Tools()
         self._installing = asyncio.Semaphore(INSTALLS_AT_ONCE)
