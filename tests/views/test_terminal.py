@@ -147,6 +147,16 @@ def test_piped_progress_counts_the_cells_of_a_long_run(capsys, monkeypatch):
     assert printed.startswith("1/9 cells, 1 failed")
 
 
+def test_a_live_verdict_that_is_too_wide_shows_that_it_is_cut():
+    progress = LiveProgress()
+    progress.planned(1, 1)
+    progress.finished(cell("m", NATIVE, rel_l2=1.9e-7))
+    whole = verdict_line(cell("m", NATIVE, rel_l2=1.9e-7)).plain
+    console = Console(width=len(whole) - 3)
+    first, *_ = console.render_lines(progress._render(), console.options.update(no_wrap=True))
+    assert "".join(segment.text for segment in first) == f"{whole[:-4]}…"
+
+
 def test_a_fault_and_its_fix_are_reported_once():
     cells = [cell(name, target, "fault", message="Run setup.") for name in "abc" for target in (WASM, GPU)]
     text = summary(run_of(cells, problems=[Problem(case="d", message="It is empty.")], complete=False))

@@ -88,7 +88,9 @@ class LiveProgress(Progress):
 
         first, *others = self._lines()
         busy = [Text(f"  {line}", "dim", overflow="fold") for line in others]
-        return Group(*map(verdict_line, self._verdicts), Text(first, "bold"), *busy)
+        # A line that is simply cut off could show an error of 1.9e-07 as 1.9.
+        verdicts = [Text.assemble(verdict_line(cell), overflow="ellipsis") for cell in self._verdicts]
+        return Group(*verdicts, Text(first, "bold"), *busy)
 
     def _show(self) -> None:
         if self._over.wait(0.5):  # a run this short needs no progress
