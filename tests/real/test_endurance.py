@@ -68,6 +68,14 @@ def is_gone(process):
         return True
 
 
+def command_of(process):
+    """A browser's helper or a retired worker may end at any moment."""
+    try:
+        return " ".join(process.cmdline())
+    except psutil.NoSuchProcess:
+        return ""
+
+
 @pytest.mark.parametrize("sent", [signal.SIGINT, signal.SIGTERM, signal.SIGKILL], ids=lambda sent: sent.name)
 def test_an_interrupted_run_keeps_its_cells_leaves_nothing_and_resumes(tmp_path, sent):
     relu_case(tmp_path / "cases" / "a")
@@ -75,7 +83,7 @@ def test_an_interrupted_run_keeps_its_cells_leaves_nothing_and_resumes(tmp_path,
     with start(tmp_path, "-t", NATIVE, "-t", WASM, "--jobs", "2") as run:
         wait_for(lambda: finished_cells(tmp_path) == 2)
         children = run.children(recursive=True)
-        words = " ".join(word for child in children for word in child.cmdline())
+        words = " ".join(map(command_of, children))
         profile = Path(re.search(r"--user-data-dir=(\S+)", words)[1])
         assert profile.is_dir()
         # A terminal and `timeout` signal the whole group, Playwright's driver included.
