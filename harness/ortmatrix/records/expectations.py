@@ -48,7 +48,6 @@ def _parse_pattern(pattern: str) -> tuple[Target, bool]:
 
 
 @functools.cache
-@functools.lru_cache(maxsize=4096)  # every cell of a target asks again
 def target_matches(pattern: str, target_text: str) -> bool:
     wanted, allows_others = _parse_pattern(pattern)
     target = Target.parse(target_text)

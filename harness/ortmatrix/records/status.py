@@ -30,7 +30,7 @@ class Status(StrEnum):
     @property
     def failed(self) -> bool:
         """Whether the runtime was tried and failed."""
-        return self not in _GOOD and self not in _NO_RESULT
+        return not self.good and not self.no_result
 
 
 _GOOD = (Status.PASS, Status.DRIFT, Status.UNJUDGED)

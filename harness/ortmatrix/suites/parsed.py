@@ -44,10 +44,21 @@ def read_suite_case(suite: Path, name: str) -> SuiteCase:
         if frame.header["reader"] == _reader_digest():
             return SuiteCase(_from_frame(frame, folder), frame.header["digest"])
     case = replace(read_case_folder(folder, name), exact=True)
-    if sum(size_of([*d.inputs.values(), *(d.outputs or {}).values()]) for d in case.data_sets) <= MOST_BYTES:
-        with contextlib.suppress(UsageError):  # a read-only cache still works
-            write_whole(stored, _to_frame(case).to_bytes())
-    return SuiteCase(case)
+    if sum(size_of([*d.inputs.values(), *(d.outputs or {}).values()]) for d in case.data_sets) > MOST_BYTES:
+        return SuiteCase(case)
+    digest = _lasting_digest(case)
+    with contextlib.suppress(UsageError):  # a read-only cache still works
+        write_whole(stored, _to_frame(case, digest).to_bytes())
+    return SuiteCase(case, digest)
+
+
+def _lasting_digest(case: Case) -> str:
+    """Return the case's digest, or "" if a new release of onnxruntime could change it.
+
+    The digest names the reference's release if the case, or another that it includes, needs the reference.
+    """
+    has_all_outputs = case.loop is None and all(data_set.outputs is not None for data_set in case.data_sets)
+    return case_digest(case) if has_all_outputs and not (case.earlier or case.against) else ""
 
 
 @functools.cache
@@ -59,7 +70,7 @@ def _reader_digest() -> str:
     return digest.hexdigest()[:16]
 
 
-def _to_frame(case: Case) -> Frame:
+def _to_frame(case: Case, digest: str) -> Frame:
     blob = bytearray()
     data_sets = [
         _dump(data_set, *_TENSOR_FIELDS)
@@ -71,9 +82,6 @@ def _to_frame(case: Case) -> Frame:
         for data_set in case.data_sets
     ]
     header = {"reader": _reader_digest(), "model": case.model.name, "data_sets": data_sets}
-    # The digest of any other case names the reference, which changes with each release of onnxruntime.
-    has_all = case.loop is None and all(data_set.outputs is not None for data_set in case.data_sets)
-    digest = case_digest(case) if has_all and not (case.earlier or case.against) else ""
     return Frame(header | {"case": _dump(case, "model", "data_sets"), "digest": digest}, blob)
 
 

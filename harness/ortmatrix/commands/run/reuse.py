@@ -39,7 +39,10 @@ class Fingerprints:
         self._targets: dict[Target, str] = {}
 
     def compute(self, plan: RunPlan, known: Mapping[str, str]) -> None:
-        """Read every model, and ask each browser for its version. This is slow, so call it in a thread."""
+        """Hash each case whose digest is not `known`, and ask each browser for its version.
+
+        This is slow, so call it in a thread.
+        """
         self._cases = {name: known.get(name) or case_digest(case) for name, case in plan.cases.items()}
         self._targets = {target: _describe(target) for target in plan.targets}
 
@@ -89,8 +92,9 @@ class EarlierRun:
         return found if found and found.digest == digest and found.reference else None
 
     def cell(self, case: str, fingerprint: str) -> Cell | None:
-        """Hand over the cell with this fingerprint, marked as reused, or None."""
-        if found := self._cells.pop((case, fingerprint), None) if fingerprint else None:
+        """Remove the cell with this fingerprint and return it, marked as reused. Returns None if absent."""
+        found = self._cells.pop((case, fingerprint), None) if fingerprint else None
+        if found:
             found.reused, found.cost = True, None
         return found
 
