@@ -325,7 +325,7 @@ def read_subject(path: Path) -> CatalogueFile:
 
 
 def built_in() -> list[CatalogueFile]:
-    """Read the files in `data/`. Their parsed form is cached, as parsing takes a tenth of a small run."""
+    """Read the files in `data/`. Their parsed form is cached, because parsing so much TOML is slow."""
     paths = [DATA / f"{name}.toml" for name in FILES]
     tables = cache.derived(
         "causes", b"\0".join(map(Path.read_bytes, paths)), lambda: [*map(read_toml, paths)]

@@ -133,7 +133,8 @@ def hunt(
         notes = []
         if cuts:
             cut = _cut(project, paths, options, seed, progress, own_weights=own_weights)
-            # A bare PATH also steers the generated cases, so it is of use even if it cannot be cut.
+            # A model that cannot be cut still chooses the operators to generate, so that is an error only
+            # if the user asked for its pieces.
             lost_a_model = bool(paths and cut.notes and (grounds or model_flags))
             if lost_a_model or (grounds and not cut.sites):
                 raise UsageError("\n".join(cut.notes))

@@ -21,7 +21,8 @@ if TYPE_CHECKING:
     from ortmatrix.inputs.options import InputOptions
     from ortmatrix.records.results import Results
 
-WORKERS_STARTING = 0.08  # seconds into a run, when its workers are starting and the harness would only wait
+# This many seconds into a run, the workers are starting and the harness has nothing else to do.
+PREPARE_AFTER_SECONDS = 0.08
 
 
 @flags.with_input_options
@@ -108,8 +109,8 @@ def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publis
         from ortmatrix.commands.run.matrix import run_matrix
 
     async def run_request() -> "Results":
-        if not request.reuse:  # which may need no worker
-            asyncio.get_running_loop().call_later(WORKERS_STARTING, _prepare_to_report)
+        if not request.reuse:  # a run that reuses every cell never waits for a worker
+            asyncio.get_running_loop().call_later(PREPARE_AFTER_SECONDS, _prepare_to_report)
         return await run_matrix(request, publish, progress)
 
     with LiveProgress() as progress:
@@ -124,10 +125,11 @@ def run_with_progress(ask: "RunArguments", project: "Project", out: Path, publis
 
 
 def _prepare_to_report() -> None:
-    """Load what only the end of a run needs. Loaded then, it would add a tenth to a small run."""
+    """Load the modules and schemas that writing the report needs, so that the run's end need not wait."""
     from ortmatrix.records.results import Record, Results
 
-    for record in Record.__subclasses__():  # in the order of the file, so that each reuses its parts' schemas
+    # Subclasses are listed in the order of their definition, so each schema reuses those of its fields.
+    for record in Record.__subclasses__():
         if record.__module__ == Results.__module__:
             record.model_rebuild()
     for module in ("ortmatrix.views.run_page", "ortmatrix.views.terminal", "psutil", "tomlkit"):
@@ -136,7 +138,10 @@ def _prepare_to_report() -> None:
 
 @contextlib.contextmanager
 def _without_garbage_collection() -> Iterator[None]:
-    """Never search what this block makes for cycles. Use it for imports, and as the command ends."""
+    """Pause the garbage collector, and afterwards exempt every existing object from it.
+
+    Use this only around work whose objects live until the command ends, such as imports.
+    """
     gc.disable()
     try:
         yield

@@ -43,7 +43,7 @@ class Selection:
     notes: list[str] = field(default_factory=list)
     sources: dict[str, ConfiguredPath] = field(default_factory=dict)  # by the name of the case
     checks: list[Check] = field(default_factory=list)  # one for each table of the configuration that applies
-    digests: dict[str, str] = field(default_factory=dict)  # those of the cases that are known already
+    digests: dict[str, str] = field(default_factory=dict)  # by case name, where a suite has stored one
 
 
 def selected(names: Sequence[str], keywords: Sequence[str]) -> list[str]:

@@ -44,7 +44,8 @@ class RewrittenModel:
     summaries: tuple[str, ...] = ()  # what each rewrite did
     notes: tuple[str, ...] = ()
     steps: tuple[AppliedStep, ...] = ()
-    is_own_judge: bool = False  # the original gave no outputs for some data set, so the changed model did
+    # True if the original could not run some data set, so that the changed model gave the expected outputs.
+    is_own_judge: bool = False
 
 
 @dataclass(frozen=True)

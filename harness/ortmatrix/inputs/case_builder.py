@@ -33,8 +33,6 @@ from ortmatrix.records.user_metric import UserMetric
 from ortmatrix.records.values import Value, Values
 
 Setting = TypeVar("Setting")
-
-
 NO_OPTIONS = InputOptions()
 
 
@@ -84,7 +82,7 @@ class CaseBuilder:
     def _recorded_samples(self, case: Case) -> SampleSource | None:
         if not (isinstance(self.options.samples, str) and self.options.samples):
             return None
-        from ortmatrix.inputs.recorded_samples import recorded_samples  # few runs need its records
+        from ortmatrix.inputs.recorded_samples import recorded_samples  # imported late, to start sooner
 
         return recorded_samples(self.options.samples, case)
 
@@ -125,7 +123,8 @@ class CaseBuilder:
         )
         outputs = self._applicable("output", self.options.output_tolerances, list(names))
         case, feed = self._with_loop(case)
-        if applied is None and self.options == NO_OPTIONS:  # a suite has thousands of such cases
+        # With no option to apply, the case is returned itself. That keeps a suite's stored digest valid.
+        if applied is None and self.options == NO_OPTIONS:
             return case
         applied = replace(
             applied or NO_OPTIONS,

@@ -138,12 +138,12 @@ class Oracle:
         self, index: int, data_set: DataSet, actual: Values, *, with_metrics: bool = True
     ) -> Verdict:
         """Judge outputs against `data_set`'s. Noise and ties are measured only once there is a mismatch."""
-        given = functools.partial(judge, self.case, data_set, actual, with_metrics=with_metrics)
-        verdict = given(Sensitivity(random=self.measurements.random))
+        judge_with = functools.partial(judge, self.case, data_set, actual, with_metrics=with_metrics)
+        verdict = judge_with(Sensitivity(random=self.measurements.random))
         if verdict.status is Status.MISMATCH and not self.given.exact and index >= BLOCK:
-            verdict = given(await self.measurements.typical())
+            verdict = judge_with(await self.measurements.typical())
         if verdict.status is Status.MISMATCH and not self.given.exact:
-            verdict = given(await self.measurements.sensitivity(index))
+            verdict = judge_with(await self.measurements.sensitivity(index))
         return verdict
 
     async def _by_layers(

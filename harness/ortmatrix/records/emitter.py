@@ -1,4 +1,4 @@
-"""Who writes the models that meet a fault. Both a hunt's findings and the catalogue record it."""
+"""The record of a tool whose models trigger a fault. A hunt's findings and the catalogue both use it."""
 
 from ortmatrix.records.results import Record
 

@@ -147,7 +147,7 @@ def _requirement_lines(path: Path, seen: set[Path]) -> _Pins:
     if path.resolve() in seen:
         return
     seen.add(path.resolve())
-    from packaging.requirements import InvalidRequirement, Requirement  # every run imports this module
+    from packaging.requirements import InvalidRequirement, Requirement  # imported late, to start sooner
 
     for line in _text_of(path).replace("\\\n", " ").splitlines():
         line = re.sub(r"(^|\s)#.*|\s--(hash|config-settings)\b.*", "", line).strip()

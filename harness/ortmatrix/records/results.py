@@ -350,7 +350,7 @@ class SourceModule(Record):
 class Cell(Record):
     """One case on one target."""
 
-    # A run has thousands of cells and cases, and pydantic would make a deep copy of a plain `[]` for each.
+    # Empty defaults come from factories, because pydantic would deep-copy a plain `[]` for every cell.
     case: str
     target: str
     status: Status
@@ -695,7 +695,8 @@ def read_results(place: Path) -> Results:
     path = place if place.is_file() else place / RESULTS_FILE
     try:
         content = path.read_bytes()
-        with contextlib.suppress(ValidationError):  # this is twice as quick, but the rest says what is wrong
+        # Validating the bytes directly is quicker. If that fails, the steps below find out what is wrong.
+        with contextlib.suppress(ValidationError):
             return Results.model_validate_json(content)
         data = json.loads(content)
     except OSError as error:

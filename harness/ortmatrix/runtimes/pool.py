@@ -46,7 +46,8 @@ class Workers:
         self.shared = Shared()
         self.side_process = SideProcess(self.shared)
         self.room = MemoryBudget()
-        self.references: Sequence[Target] = ()  # the reference's candidates, listed once for all cases
+        # The releases to try as the reference. The first case that needs them lists them for all the others.
+        self.references: Sequence[Target] = ()
         self._installs: dict[Target, asyncio.Task[Path]] = {}
         self._tools = Tools()
         self._installing = asyncio.Semaphore(INSTALLS_AT_ONCE)

@@ -46,7 +46,7 @@ class Request:
     measure: bool = False
     in_turns: tuple[str, str] | None = None  # two targets whose times are compared
     checks: Sequence[Check] = ()  # those that were decided before any cell ran
-    digests: Mapping[str, str] = field(default_factory=dict)  # by case, where `case_digest` is known already
+    digests: Mapping[str, str] = field(default_factory=dict)  # by case name, where a suite has stored one
 
 
 class Slot(NamedTuple):

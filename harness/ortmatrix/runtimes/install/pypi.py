@@ -59,7 +59,7 @@ def _address(index: str) -> str:
 
 
 def _fetch(page: str, what: str, fix: str) -> dict[str, bool]:
-    from ortmatrix.runtimes.install.package_index import wheels_at  # only a stale listing pays for aiohttp
+    from ortmatrix.runtimes.install.package_index import wheels_at  # aiohttp is slow to import
 
     return wheels_at(page, what, fix)
 

@@ -33,7 +33,7 @@ def head_start() -> Iterator[None]:
 
 def run_in_loop(work: Coroutine[Any, Any, Result]) -> Result:
     """Do as `asyncio.run` does, but in the event loop of `head_start` if there is one."""
-    # The loop is older than the context variables that flags set, such as the visitor's address.
+    # Flags set context variables, such as the visitor's address, after the loop has copied its own context.
     return _loops[-1].run(work, context=contextvars.copy_context()) if _loops else asyncio.run(work)
 
 
