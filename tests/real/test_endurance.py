@@ -113,10 +113,7 @@ def test_a_worker_killed_from_outside_costs_no_result(tmp_path, target, mark):
         case_folder(tmp_path / "cases" / name, slow, ({"x": X}, {"y": X}))
     with start(tmp_path, "-t", target) as run:
         wait_for(lambda: finished_cells(tmp_path))
-        victims = []
-        for child in run.children(recursive=True):
-            with contextlib.suppress(psutil.NoSuchProcess):  # a browser's short-lived helper has ended
-                victims += [child] * (mark in " ".join(child.cmdline()))
+        victims = [child for child in run.children(recursive=True) if mark in command_of(child)]
         for victim in victims:
             with contextlib.suppress(psutil.NoSuchProcess):  # it may end with an earlier victim
                 victim.kill()
